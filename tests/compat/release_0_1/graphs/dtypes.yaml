@@ -1,0 +1,55 @@
+# Each output is a tensor of the dtype that it is named after.
+constants:
+  - {name: c0, value: [0, 1], dtype: bool}
+  - {name: c1, value: [0, 1], dtype: int8}
+  - {name: c2, value: [0, 1], dtype: int16}
+  - {name: c3, value: [0, 1], dtype: int32}
+  - {name: c4, value: [0, 1], dtype: int64}
+  - {name: c5, value: [0, 1], dtype: uint8}
+  - {name: c6, value: [0, 1], dtype: uint16}
+  - {name: c7, value: [0, 1], dtype: uint32}
+  - {name: c8, value: [0, 1], dtype: uint64}
+  - {name: c9, value: [0, 1], dtype: float16}
+  - {name: c10, value: [0, 1], dtype: bfloat16}
+  - {name: c11, value: [0, 1], dtype: float32}
+  - {name: c12, value: [0, 1], dtype: float64}
+  - {name: c13, value: [0, 1], dtype: complex64}
+  - {name: c14, value: [0, 1], dtype: complex128}
+  - {name: c15, value: [0, 1], dtype: float8_e4m3fn}
+  - {name: c16, value: [0, 1], dtype: float8_e5m2}
+tasks:
+  - {name: bool, op: identity, args: [c0]}
+  - {name: int8, op: identity, args: [c1]}
+  - {name: int16, op: identity, args: [c2]}
+  - {name: int32, op: identity, args: [c3]}
+  - {name: int64, op: identity, args: [c4]}
+  - {name: uint8, op: identity, args: [c5]}
+  - {name: uint16, op: identity, args: [c6]}
+  - {name: uint32, op: identity, args: [c7]}
+  - {name: uint64, op: identity, args: [c8]}
+  - {name: float16, op: identity, args: [c9]}
+  - {name: bfloat16, op: identity, args: [c10]}
+  - {name: float32, op: identity, args: [c11]}
+  - {name: float64, op: identity, args: [c12]}
+  - {name: complex64, op: identity, args: [c13]}
+  - {name: complex128, op: identity, args: [c14]}
+  - {name: float8_e4m3fn, op: identity, args: [c15]}
+  - {name: float8_e5m2, op: identity, args: [c16]}
+outputs:
+  - bool
+  - int8
+  - int16
+  - int32
+  - int64
+  - uint8
+  - uint16
+  - uint32
+  - uint64
+  - float16
+  - bfloat16
+  - float32
+  - float64
+  - complex64
+  - complex128
+  - float8_e4m3fn
+  - float8_e5m2
