@@ -10,6 +10,8 @@ dependencies:
   - libprotobuf=6.33.5
   - libabseil=20260107.1
   - gxx=14.4.0
+  # The oldest glibc that the packages run on, whichever machine builds them.
+  - sysroot_linux-64=2.28
   - mold=2.40.4
   - pkg-config=0.29.2
   - cli11=2.7.2

@@ -1,8 +1,10 @@
 #include "core/file.h"
 
 #include <fcntl.h>
+#include <poll.h>
 #include <sys/stat.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <cstdio>
 
@@ -10,6 +12,18 @@
 #include "core/text.h"
 
 namespace daglane {
+
+bool AwaitReadable(int fd, std::chrono::milliseconds timeout) {
+  using std::chrono::steady_clock;
+  const steady_clock::time_point deadline = steady_clock::now() + timeout;
+  while (true) {
+    const auto left = std::chrono::ceil<std::chrono::milliseconds>(deadline - steady_clock::now());
+    pollfd watched{.fd = fd, .events = POLLIN};
+    const int ready = poll(&watched, 1, static_cast<int>(std::max<int64_t>(left.count(), 0)));
+    if (ready >= 0 || errno != EINTR) return ready > 0;
+  }
+}
+
 bool WriteAll(int fd, std::string_view bytes) {
   while (!bytes.empty()) {
     const ssize_t written = write(fd, bytes.data(), bytes.size());

@@ -3,6 +3,7 @@
 
 #include <unistd.h>
 
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <string>
@@ -37,6 +38,9 @@ class UniqueFd {
 absl::StatusOr<UniqueFd> OwnFd(int result, std::string_view what);
 
 absl::StatusOr<UniqueFd> DuplicateFd(int fd);
+
+// Waits until `fd` is readable, and says whether it is.
+bool AwaitReadable(int fd, std::chrono::milliseconds timeout);
 
 // A regular file, open for reading. Its errors do not name it; callers add that.
 class InputFile {

@@ -3,21 +3,18 @@
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <link.h>
-#include <poll.h>
-#include <spawn.h>
 #include <sys/resource.h>
-#include <sys/syscall.h>
 #include <sys/wait.h>
 
-#include <algorithm>
+#include <array>
 #include <cerrno>
 #include <csignal>
-#include <cstring>
 #include <filesystem>
 
-#include "absl/cleanup/cleanup.h"
+#include "absl/strings/ascii.h"
 #include "absl/strings/str_split.h"
 #include "core/status.h"
+#include "core/text.h"
 
 namespace daglane {
 namespace {
@@ -38,30 +35,24 @@ fs::path Installation() {
   return fs::exists(own / "libexec", ignored) ? own : own.parent_path();
 }
 
-std::vector<std::string> MergedEnvironment(const std::map<std::string, std::string>& additions) {
-  std::vector<std::string> merged;
-  for (char** entry = environ; *entry != nullptr; ++entry) {
-    const std::string_view text = *entry;
-    if (!additions.contains(std::string(text.substr(0, text.find('='))))) merged.emplace_back(text);
-  }
-  for (const auto& [name, value] : additions) merged.push_back(absl::StrCat(name, "=", value));
-  return merged;
-}
-
-std::vector<char*> NullTerminated(const std::vector<std::string>& strings) {
-  std::vector<char*> pointers(strings.size() + 1);
-  std::ranges::transform(strings, pointers.begin(),
-                         [](const std::string& text) { return const_cast<char*>(text.c_str()); });
-  return pointers;
-}
-
 int KillAndWait(int pid) {
   // Until it is waited for, its number cannot pass to another process or group.
+  kill(pid, SIGKILL);
   kill(-pid, SIGKILL);
   int status = 0;
   while (waitpid(pid, &status, 0) < 0 && errno == EINTR) {
   }
   return status;
+}
+
+// Such as " (SIGSEGV)", or nothing for a real-time signal. glibc has these names only from 2.32.
+std::string SignalNameInBrackets(int number) {
+  constexpr std::array kNames = {
+      "HUP",  "INT",  "QUIT", "ILL",    "TRAP",   "ABRT",  "BUS",  "FPE",  "KILL", "USR1", "SEGV",
+      "USR2", "PIPE", "ALRM", "TERM",   "STKFLT", "CHLD",  "CONT", "STOP", "TSTP", "TTIN", "TTOU",
+      "URG",  "XCPU", "XFSZ", "VTALRM", "PROF",   "WINCH", "POLL", "PWR",  "SYS"};
+  static_assert(kNames.size() == SIGSYS);
+  return number <= SIGSYS ? absl::StrCat(" (SIG", kNames[number - 1], ")") : "";
 }
 
 }  // namespace
@@ -81,6 +72,17 @@ absl::StatusOr<std::string> FindProgram(std::string_view name) {
       absl::StrCat("cannot find the program ", name, " under ", prefix.string(), " or on PATH"));
 }
 
+absl::StatusOr<std::string> FindPython(std::string given) {
+  if (const char* usual = std::getenv("DAGLANE_PYTHON"); given.empty() && usual != nullptr)
+    given = usual;
+  // An absolute path is found as it is.
+  absl::StatusOr<std::string> python = FindProgram(given.empty() ? "python" : given);
+  if (!python.ok() && given.empty()) python = FindProgram("python3");
+  if (python.ok()) return python;
+  return absl::NotFoundError("cannot find the interpreter " +
+                             Quote(given.empty() ? "python" : given));
+}
+
 std::string LibraryPath(std::string_view name) { return Installation() / "lib" / name; }
 
 void RaiseDescriptorLimit() {
@@ -90,54 +92,8 @@ void RaiseDescriptorLimit() {
   setrlimit(RLIMIT_NOFILE, &limit);
 }
 
-absl::StatusOr<UniqueFd> WatchProcess(int pid) {
-  return OwnFd(static_cast<int>(syscall(SYS_pidfd_open, pid, 0)), "cannot watch a process");
-}
-
-bool AwaitReadable(int fd, std::chrono::milliseconds timeout) {
-  using std::chrono::steady_clock;
-  const steady_clock::time_point deadline = steady_clock::now() + timeout;
-  while (true) {
-    const auto left = std::chrono::ceil<std::chrono::milliseconds>(deadline - steady_clock::now());
-    pollfd watched{.fd = fd, .events = POLLIN};
-    const int ready = poll(&watched, 1, static_cast<int>(std::max<int64_t>(left.count(), 0)));
-    if (ready >= 0 || errno != EINTR) return ready > 0;
-  }
-}
-
 absl::StatusOr<ChildProcess> ChildProcess::Spawn(const SpawnOptions& options) {
-  posix_spawn_file_actions_t actions;
-  posix_spawnattr_t attributes;
-  posix_spawn_file_actions_init(&actions);
-  posix_spawnattr_init(&attributes);
-  const absl::Cleanup destroy = [&] {
-    posix_spawn_file_actions_destroy(&actions);
-    posix_spawnattr_destroy(&attributes);
-  };
-  posix_spawn_file_actions_adddup2(&actions, options.output, STDOUT_FILENO);
-  posix_spawn_file_actions_adddup2(&actions, options.output, STDERR_FILENO);
-  posix_spawn_file_actions_adddup2(&actions, options.socket, kParentFd);
-  posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
-  posix_spawn_file_actions_addclosefrom_np(&actions, kParentFd + 1);
-  if (!options.working_dir.empty()) {
-    posix_spawn_file_actions_addchdir_np(&actions, options.working_dir.c_str());
-  }
-  sigset_t signals;
-  sigemptyset(&signals);
-  posix_spawnattr_setsigmask(&attributes, &signals);
-  sigfillset(&signals);
-  posix_spawnattr_setsigdefault(&attributes, &signals);
-  posix_spawnattr_setflags(&attributes,
-                           POSIX_SPAWN_SETPGROUP | POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF);
-
-  const std::vector<std::string> environment = MergedEnvironment(options.env);
-  pid_t pid = 0;
-  if (const int failure =
-          posix_spawn(&pid, options.argv[0].c_str(), &actions, &attributes,
-                      NullTerminated(options.argv).data(), NullTerminated(environment).data())) {
-    errno = failure;
-    return SystemError("cannot start " + options.argv[0]);
-  }
+  ASSIGN_OR_RETURN(const int pid, StartProgram(options));
   absl::StatusOr<UniqueFd> exit_fd = WatchProcess(pid);
   if (!exit_fd.ok()) {
     KillAndWait(pid);
@@ -146,15 +102,39 @@ absl::StatusOr<ChildProcess> ChildProcess::Spawn(const SpawnOptions& options) {
   return ChildProcess(pid, *std::move(exit_fd));
 }
 
-void ChildProcess::Kill() const { syscall(SYS_pidfd_send_signal, exit_fd(), SIGKILL, nullptr, 0); }
+void ChildProcess::Kill() const {
+  const std::scoped_lock lock(reaping_->mutex);
+  if (!reaping_->has_begun) kill(pid_, SIGKILL);
+}
 
 std::string ChildProcess::Reap() const {
-  Kill();
+  {
+    const std::scoped_lock lock(reaping_->mutex);
+    reaping_->has_begun = true;
+  }
   const int status = KillAndWait(pid_);
   if (WIFEXITED(status)) return absl::StrCat("exited with status ", WEXITSTATUS(status));
-  const char* name = sigabbrev_np(WTERMSIG(status));
   return absl::StrCat("was killed by signal ", WTERMSIG(status),
-                      name ? absl::StrCat(" (SIG", name, ")") : "");
+                      SignalNameInBrackets(WTERMSIG(status)));
+}
+
+absl::StatusOr<std::string> CaptureOutput(std::vector<std::string> argv) {
+  std::array<int, 2> ends{};
+  if (pipe2(ends.data(), O_CLOEXEC) != 0) return SystemError("cannot create a pipe");
+  const UniqueFd output(ends[0]);
+  UniqueFd input(ends[1]);
+  ASSIGN_OR_RETURN(const ChildProcess child,
+                   ChildProcess::Spawn({.argv = std::move(argv), .output = input.get()}));
+  input = {};
+  std::string text;
+  std::array<char, 4096> buffer{};
+  for (ssize_t count = 0; (count = read(output.get(), buffer.data(), buffer.size())) > 0;)
+    text.append(buffer.data(), count);
+  AwaitReadable(child.exit_fd(), std::chrono::seconds(10));
+  const std::string ending = child.Reap();
+  if (ending == "exited with status 0") return text;
+  return absl::UnavailableError(
+      absl::StrCat("it ", ending, ": ", Printable(absl::StripAsciiWhitespace(text))));
 }
 
 }  // namespace daglane

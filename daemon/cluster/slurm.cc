@@ -1,10 +1,5 @@
 #include "daemon/cluster/slurm.h"
 
-#include <fcntl.h>
-
-#include <array>
-
-#include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
@@ -22,23 +17,8 @@ uint32_t NumberFromEnvironment(const char* name) {
 
 absl::StatusOr<std::string> DescribeNodes(const std::string& list) {
   ASSIGN_OR_RETURN(const std::string scontrol, FindProgram("scontrol"));
-  std::array<int, 2> ends{};
-  if (pipe2(ends.data(), O_CLOEXEC) != 0) return SystemError("cannot create a pipe");
-  const UniqueFd output(ends[0]);
-  UniqueFd input(ends[1]);
-  ASSIGN_OR_RETURN(const ChildProcess child,
-                   ChildProcess::Spawn({.argv = {scontrol, "--oneliner", "show", "node", list},
-                                        .output = input.get()}));
-  input = {};
-  std::string text;
-  std::array<char, 4096> buffer{};
-  for (ssize_t count = 0; (count = read(output.get(), buffer.data(), buffer.size())) > 0;)
-    text.append(buffer.data(), count);
-  AwaitReadable(child.exit_fd(), std::chrono::seconds(10));
-  const std::string ending = child.Reap();
-  if (ending == "exited with status 0") return text;
-  return absl::UnavailableError(absl::StrCat("`scontrol show node` ", ending, ": ",
-                                             Printable(absl::StripAsciiWhitespace(text))));
+  absl::StatusOr<std::string> text = CaptureOutput({scontrol, "--oneliner", "show", "node", list});
+  return text.ok() ? text : Within("`scontrol show node` failed", text.status());
 }
 
 std::string FieldOf(std::string_view line, std::string_view prefix) {
