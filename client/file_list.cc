@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <ctime>
+#include <fstream>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -36,6 +37,27 @@ bool IsWanted(const std::string& folder_name, FileList::Contents contents) {
   if (contents == FileList::Contents::kEverything) return true;
   // No module's name has these characters. Each node has its own Daglane.
   return folder_name.find_first_of(".- ") == std::string::npos && folder_name != "daglane";
+}
+
+// If pip has installed Daglane among these entries of a folder, the names of all that it installed
+// there. Every node has that folder, as it has site-packages.
+std::set<std::string> InstalledBesideDaglane(const std::vector<fs::directory_entry>& entries) {
+  std::vector<fs::path> records;
+  bool has_daglane = false;
+  for (const fs::path& path : entries) {
+    if (path.extension() != ".dist-info") continue;
+    records.push_back(path / "RECORD");
+    has_daglane |= path.filename().string().starts_with("daglane-");
+  }
+  std::set<std::string> names;
+  if (!has_daglane) return names;
+  for (const fs::path& record : records) {
+    // Each line starts with the path of an installed file, and a comma.
+    std::ifstream lines(record);
+    for (std::string line; std::getline(lines, line);)
+      names.insert(line.substr(0, line.find_first_of("/,")));
+  }
+  return names;
 }
 
 // One version of one file, which one thread at a time hashes.
@@ -104,7 +126,10 @@ absl::Status FileList::Walk(const fs::path& folder, Contents contents, bool is_t
   if (!everything && !is_top && std::ranges::none_of(entries, IsSource, &fs::directory_entry::path))
     return absl::OkStatus();
   if (everything || is_top) folders_.insert(NormalPath(folder));
+  const std::set<std::string> installed =
+      everything ? std::set<std::string>() : InstalledBesideDaglane(entries);
   for (const fs::directory_entry& entry : entries) {
+    if (installed.contains(entry.path().filename())) continue;
     if (!fs::is_directory(entry.symlink_status(error))) {
       if (everything || IsSource(entry.path())) AddFile(entry.path());
     } else if (IsWanted(entry.path().filename(), contents)) {

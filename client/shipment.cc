@@ -19,6 +19,11 @@ std::filesystem::path CodeFile(const v1::ActorDef& actor) {
   return file.starts_with('/') ? file : "";
 }
 
+bool HoldsDaglane(const std::filesystem::path& folder) {
+  std::error_code ignored;
+  return std::filesystem::exists(folder / "daglane/__init__.py", ignored);
+}
+
 }  // namespace
 
 absl::StatusOr<std::string> Shipment::Send(const Rpc& rpc, const Cancelled& cancelled) {
@@ -90,9 +95,14 @@ void Shipment::Relocate(v1::ActorDef& actor) const {
   env.set_working_dir(Relocated(env.working_dir()));
   for (std::string& folder : *env.mutable_sources()) folder = Relocated(folder);
   if (const auto path = env.mutable_env_vars()->find("PYTHONPATH"); path != env.env_vars().end()) {
-    path->second = absl::StrJoin(
-        absl::StrSplit(path->second, ':'), ":",
-        [&](std::string* out, std::string_view folder) { *out += Relocated(folder); });
+    std::vector<std::string> folders;
+    for (const std::string_view folder : absl::StrSplit(path->second, ':')) {
+      // A copy leaves out Daglane and the packages that were installed with it, so the node must
+      // also look in its own folder of that name.
+      if (folders.emplace_back(Relocated(folder)) != folder && HoldsDaglane(folder))
+        folders.emplace_back(folder);
+    }
+    path->second = absl::StrJoin(folders, ":");
   }
 }
 

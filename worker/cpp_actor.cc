@@ -101,6 +101,14 @@ class CppActor final : public Actor {
   void* library_ = nullptr;
 };
 
+// It is never closed, since a thread that the actor started may be running its code.
+void* OpenLibrary(const std::string& path) {
+  if (void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL)) return library;
+  // One that was linked by a C compiler expects to find a C++ runtime in the process.
+  dlopen(kSystemCppRuntime, RTLD_NOW | RTLD_GLOBAL);
+  return dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
+}
+
 absl::StatusOr<const daglane_actor_class*> FindClass(void* library, std::string_view path,
                                                      std::string_view name) {
   const auto first =
@@ -127,8 +135,7 @@ absl::StatusOr<std::unique_ptr<Actor>> LoadCppActor(const internal::Construct& r
   RETURN_IF_ERROR(gpu.Open().status());
   if (request.def().cpp().empty()) return std::make_unique<CppActor>();
   const CodeReference code = SplitCodeReference(request.def().cpp());
-  // It is never closed, since a thread that the actor started may be running its code.
-  void* library = dlopen(std::string(code.file).c_str(), RTLD_NOW | RTLD_LOCAL);
+  void* library = OpenLibrary(std::string(code.file));
   if (library == nullptr)
     return BadGraph("cpp", "cannot load the library ", Printable(dlerror()), ".");
   ASSIGN_OR_RETURN(const daglane_actor_class* type, FindClass(library, code.file, code.name));

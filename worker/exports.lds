@@ -1,5 +1,5 @@
 {
   daglane_allocate;
   daglane_free;
-  __cxa_throw;
+  daglane_intercept_throw;
 };

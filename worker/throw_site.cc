@@ -1,6 +1,7 @@
 #include "worker/throw_site.h"
 
 #include <cxxabi.h>
+#include <daglane/abi.h>
 #include <dlfcn.h>
 #include <execinfo.h>
 
@@ -55,6 +56,23 @@ std::string FormatFrames(std::span<void* const> frames) {
   return text;
 }
 
+// The __cxa_throw that the code at `caller` would call if the worker did not export one.
+void* FindRuntimeThrow(const void* caller) {
+  constexpr const char* kName = "__cxa_throw";
+  if (void* global = dlsym(RTLD_NEXT, kName)) return global;
+  Dl_info object{};
+  dladdr(static_cast<const char*>(caller) - 1, &object);
+  // A caller that does not name its runtime is using the one that another library loaded.
+  for (const char* name : {object.dli_fname, kSystemCppRuntime}) {
+    void* library = name != nullptr ? dlopen(name, RTLD_LAZY | RTLD_NOLOAD) : nullptr;
+    if (library == nullptr) continue;
+    void* found = dlsym(library, kName);
+    dlclose(library);
+    if (found != nullptr) return found;
+  }
+  std::abort();
+}
+
 }  // namespace
 
 void DescribeLastThrow(ErrorInfo& error) {
@@ -69,17 +87,12 @@ void DescribeLastThrow(ErrorInfo& error) {
 
 }  // namespace daglane::worker
 
-namespace __cxxabiv1 {  // NOLINT(bugprone-reserved-identifier)
-
-// NOLINTNEXTLINE(bugprone-reserved-identifier, readability-*)
-extern "C" void __cxa_throw(void* exception, std::type_info* type, void (*destroy)(void*)) {
-  static const auto kRuntimeThrow =
-      reinterpret_cast<decltype(&__cxa_throw)>(dlsym(RTLD_NEXT, "__cxa_throw"));
+// The build renames this to __cxa_throw; see //:libexec/daglane-worker.
+extern "C" DAGLANE_EXPORT void daglane_intercept_throw(void* exception, std::type_info* type,
+                                                       void (*destroy)(void*)) {
   auto& site = daglane::worker::last_throw;
   site.type = type;
   site.depth = backtrace(site.frames.data(), static_cast<int>(site.frames.size()));
-  kRuntimeThrow(exception, type, destroy);
-  __builtin_unreachable();
+  reinterpret_cast<decltype(&daglane_intercept_throw)>(
+      daglane::worker::FindRuntimeThrow(__builtin_return_address(0)))(exception, type, destroy);
 }
-
-}  // namespace __cxxabiv1

@@ -4,28 +4,28 @@ import json
 import os
 import pwd
 import shutil
+import tarfile
 from pathlib import Path
 
 import pytest
 
-from tests.package.outside import BUILDING, LINEAR, check_self_contained
+from tests.package.outside import BUILDING, LINEAR, TOOLCHAIN, check_self_contained, hiding
 from tests.support.manual import blocks, shell
 from tests.support.programs import ROOT, run
-
-TOOLCHAIN = Path(os.environ["DAGLANE_TOOLCHAIN"])
-
-
-@pytest.fixture
-def project(tmp_path, monkeypatch):
-    monkeypatch.setenv("PATH", "/usr/bin:/bin")
-    for name, text in zip(("scale.cc", "main.cc"), blocks("cpp.md", "cpp"), strict=False):
-        (tmp_path / name).write_text(text)
-    return tmp_path
 
 
 def test_it_needs_nothing_else(prefix):
     check_self_contained(prefix)
     assert "libgrpc 1." in (prefix / "share/daglane/licenses/THIRD_PARTY").read_text()
+
+
+def test_it_can_be_made_after_condas_package_cache_has_been_cleaned(tmp_path):
+    records = [json.loads(each.read_text()) for each in TOOLCHAIN.glob("conda-meta/*.json")]
+    caches = {Path(each["extracted_package_dir"]).parent for each in records}
+    within = hiding(*filter(Path.exists, caches))
+    run(*within, ROOT / "dev", "package", "--only=archive", tmp_path, patience=BUILDING)
+    with tarfile.open(*tmp_path.glob("*.tar.gz")) as archive:
+        assert any(name.endswith("licenses/libgrpc/LICENSE") for name in archive.getnames())
 
 
 def test_as_another_user(prefix, sockets):
@@ -51,37 +51,6 @@ def test_cmake(prefix, project):
     run("cmake", "-B", "build", f"-DCMAKE_PREFIX_PATH={prefix}")
     run("cmake", "--build", "build", "--parallel", "2", patience=BUILDING)
     assert run("./main", cwd=project / "build").stdout == "6\n"
-
-
-def test_bazel(prefix, project):
-    workspace, build = blocks("cpp.md", "starlark")
-    # Without the stand-ins, Bazel would download rules.
-    shutil.copytree(ROOT / "tools/bazel", project / "tools/bazel")
-    stand_in = 'local_repository(name = "rules_cc", path = "tools/bazel/rules_cc")\n'
-    (project / "WORKSPACE").write_text(stand_in + workspace.replace("/opt/daglane", str(prefix)))
-    (project / "BUILD.bazel").write_text(build)
-    start = [
-        f"--output_user_root={TOOLCHAIN}/share/bazel",
-        f"--output_base={project}/out",
-        "--batch",
-    ]
-    flags = [
-        "--noenable_bzlmod",
-        f"--sandbox_add_mount_pair={prefix}",  # The sandbox has a /tmp of its own.
-        f"--override_repository=rules_java_builtin={project}/tools/bazel/rules_java",
-    ]
-    variables = {**os.environ, "CC": "/usr/bin/gcc", "JAVA_HOME": f"{TOOLCHAIN}/lib/jvm"}
-    targets = ["--cxxopt=-std=c++20", "//:main", "//:libscale.so"]
-    run(
-        TOOLCHAIN / "bin/bazel-real",
-        *start,
-        "build",
-        *flags,
-        *targets,
-        env=variables,
-        patience=BUILDING,
-    )
-    assert run("./main", cwd=project / "bazel-bin").stdout == "6\n"
 
 
 @pytest.mark.skipif(not shutil.which("systemd-analyze"), reason="systemd is not installed")

@@ -1,11 +1,13 @@
 import os
+import sys
 import tarfile
 import tempfile
 from pathlib import Path
 
 import pytest
 
-from tests.package.outside import BUILDING
+from tests.package.outside import BUILDING, NEIGHBOURS, install
+from tests.support.manual import blocks
 from tests.support.programs import ROOT, run
 
 
@@ -25,6 +27,24 @@ def prefix(dist):
     with tarfile.open(archive) as tar:
         tar.extractall(dist, filter="data")
     return (dist / archive.name.removesuffix(".tar.gz")).rename(dist / "elsewhere")
+
+
+@pytest.fixture(scope="session")
+def beside_pypi(dist):
+    """The bin folder of an environment with the wheel, and PyPI's PyTorch and the like."""
+    programs = install(sys.executable, dist / "venv", *dist.glob("*.whl"))
+    [packages] = dist.glob("venv/lib/*/site-packages")
+    (packages / "others.pth").write_text(f"{NEIGHBOURS}\n")
+    return programs
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch):
+    """A folder with the manual's C++ actor and client."""
+    monkeypatch.setenv("PATH", "/usr/bin:/bin")
+    for name, text in zip(("scale.cc", "main.cc"), blocks("cpp.md", "cpp"), strict=False):
+        (tmp_path / name).write_text(text)
+    return tmp_path
 
 
 @pytest.fixture(autouse=True)

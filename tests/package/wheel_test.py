@@ -1,14 +1,23 @@
-"""pip's three ways, and the installed package beside others."""
+"""The ways to install the wheel."""
 
+import json
 import os
 import shutil
 import sys
 from pathlib import Path
+from zipfile import ZipFile
 
 import pytest
 
 import daglane
-from tests.package.outside import BUILDING, LINEAR, check_self_contained
+from tests.package.outside import (
+    BUILDING,
+    LINEAR,
+    NEIGHBOURS,
+    TOOLCHAIN,
+    check_self_contained,
+    install,
+)
 from tests.support.manual import blocks, shell
 from tests.support.programs import ROOT, run
 
@@ -32,13 +41,6 @@ class Failing:
 
 Failing.remote().run.remote().get()
 """
-
-
-def install(python, folder, what):
-    """Gives the bin folder of a new environment, which is never activated."""
-    run(python, "-m", "venv", folder)
-    run(folder / "bin/python", "-m", "pip", "install", "--no-compile", what, patience=BUILDING)
-    return folder / "bin"
 
 
 def check_works(programs):
@@ -81,56 +83,55 @@ def test_from_git(tmp_path):
     check_works(install(PYTHONS["3.11"], tmp_path / "venv", f"git+file://{tmp_path}/source"))
 
 
-@pytest.fixture(scope="module")
-def beside_others(dist):
-    """With the system's libstdc++, which conda's Python would otherwise replace by a newer one."""
-    programs = install(PYTHONS["3.11"], dist / "venv", *dist.glob("*.whl"))
-    [packages] = dist.glob("venv/lib/*/site-packages")
-    system = run("/usr/bin/g++", "-print-file-name=libstdc++.so.6").stdout.strip()
-    (packages / "others.pth").write_text(f"{os.environ['DAGLANE_NEIGHBOURS']}\n")
-    return programs, system
+def test_the_wheel_keeps_to_its_tag(dist):
+    [wheel] = dist.glob("*.whl")
+    assert wheel.name.endswith("manylinux_2_28_x86_64.whl")
+    variables = {**os.environ, "PYTHONPATH": str(NEIGHBOURS)}
+    # The driver is the machine's, as it is for every wheel that uses CUDA.
+    repair = ["repair", "--plat=manylinux_2_28_x86_64", "--only-plat", "--exclude=libcuda.so.1"]
+    variables["PATH"] += f":{TOOLCHAIN}/bin"
+    run(sys.executable, "-m", "auditwheel", *repair, wheel, env=variables, patience=BUILDING)
+    [repaired] = Path("wheelhouse").iterdir()
+    assert sorted(ZipFile(repaired).namelist()) == sorted(ZipFile(wheel).namelist())
 
 
-TOGETHER = """
-import ctypes, importlib, sys
-for name in sys.argv[1:]:
-    ctypes.CDLL(name, ctypes.RTLD_GLOBAL) if "/" in name else importlib.import_module(name)
-import daglane, grpc, torch
+BESIDE_PACKAGES = """
+import json, daglane, numpy, helper
 
-@daglane.remote
-class Double:
-    def run(self, x):
-        return x @ (2 * torch.eye(2)) if len(x) == 2 else 1 / 0
+@daglane.remote(node="n1")
+class Far:
+    def run(self):
+        return [int(numpy.ones(3) @ numpy.ones(3)), daglane.__file__, helper.where()]
 
-graph = Double.remote().run.bind(daglane.dag.InputNode()).compile()
-print(graph.execute(torch.ones(2)).get())
-try:
-    graph.execute(torch.ones(3)).get()
-except ZeroDivisionError:
-    print(len(graph.visualize(format="mermaid")) > 0)
-try:
-    grpc.insecure_channel("unix:nothing").unary_unary("/a/b")(b"")
-except grpc.RpcError as error:
-    print(error.code().name)
+print(json.dumps(Far.remote().run.remote().get()))
 """
 
 
-@pytest.mark.parametrize("first", [True, False])
-def test_beside_pytorch_and_grpcio(beside_others, first):
-    programs, system = beside_others
-    others = [system, "ssl", "torch", "grpc", "google.protobuf.any_pb2"]
-    order = ["daglane", *others] if first else [*others, "daglane"]
-    printed = run(programs / "python", "-c", TOGETHER, *order, patience=300).stdout
-    assert printed == "tensor([2., 2.])\nTrue\nUNAVAILABLE\n"
+@pytest.mark.parametrize("project", ["target", "project"])
+def test_a_folder_from_pip_install_target_works_on_other_nodes(
+    dist, start_cluster, tmp_path, monkeypatch, project
+):
+    python, target = PYTHONS["3.10"], tmp_path / "target"
+    run(python, "-m", "pip", "install", "--target", target, *dist.glob("*.whl"), patience=BUILDING)
+    (tmp_path / project).mkdir(exist_ok=True)
+    (tmp_path / project / "main.py").write_text(BESIDE_PACKAGES)
+    (tmp_path / project / "helper.py").write_text("def where(): return __file__")
+    monkeypatch.setenv("PATH", str(target / "daglane/bin"), prepend=os.pathsep)
+    cluster = start_cluster(2)
+    variables = {**os.environ, "PYTHONPATH": str(target), "DAGLANE_ADDRESS": cluster.socket(0)}
+    total, package, helper = json.loads(run(python, "main.py", cwd=project, env=variables).stdout)
+    assert (total, package) == (3, f"{target}/daglane/__init__.py")
+    assert Path(helper).is_relative_to(cluster.cache(1))
+    assert len(list(cluster.cache(1).glob("*/blobs/*"))) == 2
 
 
-def test_the_grpc_example(beside_others, prefix, tmp_path):
+def test_the_grpc_example(beside_pypi, prefix, tmp_path):
     shutil.copy(ROOT / "examples/grpc_client/client.py", tmp_path)
     [script] = blocks("../examples/grpc_client/README.md", "sh")
     printed = shell(
         script,
         tmp_path,
         PROTO=f"{prefix}/share/daglane/proto",
-        PATH=f"{beside_others[0]}:/usr/bin:/bin",
+        PATH=f"{beside_pypi}:/usr/bin:/bin",
     )
     assert printed == "[0.0, 2.0, 6.0]\n[12.0]\n[20.0]\n"

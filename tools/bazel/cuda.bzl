@@ -1,4 +1,4 @@
-"""@cuda: the CUDA Toolkit and NCCL that ./dev found, if it found them."""
+"""@cuda: the CUDA Toolkit and NCCL's header that ./dev found, if it found them."""
 
 _BUILD = """
 package(default_visibility = ["//visibility:public"])
@@ -7,13 +7,11 @@ exports_files(["nvcc", "bin2c"])
 
 cc_library(name = "headers", includes = ["include"], textual_hdrs = glob(["include/*.h*", "include/crt/*", "include/nv/**"]))
 
-# The stub stands for the driver's library, which only a machine with a GPU has.
-cc_library(name = "driver", linkopts = ["-L{lib}/stubs", "-lcuda"], deps = [":headers"])
-
-# Unlike an RPATH, a RUNPATH gives way to LD_LIBRARY_PATH.
+# The stub stands for the driver's library, which only a machine with a GPU has. The Toolkit's
+# folder is where NCCL and cuBLAS are looked for last.
 cc_library(
-    name = "nccl",
-    linkopts = ["{nccl}", "-Wl,--enable-new-dtags,-rpath,{lib}"],
+    name = "driver",
+    linkopts = ["-L{lib}/stubs", "-lcuda", "-Wl,--enable-new-dtags,-rpath,{lib}"],
     deps = [":headers"],
 )
 """
@@ -31,17 +29,13 @@ def _cuda_impl(ctx):
     for entry in ctx.path(home + "/include").readdir():
         ctx.symlink(entry, "include/" + entry.basename)
 
-    # NVIDIA's packages put NCCL with the system's libraries.
+    # NVIDIA's packages put NCCL with the system's headers.
     if not ctx.path(home + "/include/nccl.h").exists:
         ctx.symlink("/usr/include/nccl.h", "include/nccl.h")
     lib = _first(ctx, [home + "/lib64", home + "/lib"])
-    folders = [lib, "/usr/lib/x86_64-linux-gnu", "/usr/lib/aarch64-linux-gnu", "/usr/lib64"]
-    nccl = _first(ctx, [folder + "/libnccl.so.2" for folder in folders])
-    if not nccl:
-        fail("There is an nccl.h, but no libnccl.so.2 in " + ", ".join(folders))
     compiler = ctx.getenv("DAGLANE_TOOLCHAIN") + "/bin/g++"
     ctx.file("nvcc", '#!/bin/sh\nexec "%s/bin/nvcc" -ccbin "%s" "$@"\n' % (home, compiler))
     ctx.symlink(home + "/bin/bin2c", "bin2c")
-    ctx.file("BUILD.bazel", _BUILD.format(lib = lib, nccl = nccl))
+    ctx.file("BUILD.bazel", _BUILD.format(lib = lib))
 
 cuda_repository = repository_rule(implementation = _cuda_impl, local = True)

@@ -14,7 +14,8 @@ cc_library(
     srcs = ["nanobind/src/nb_combined.cpp"],
     textual_hdrs = glob(["nanobind/**/*.h", "nanobind/src/*.cpp", "python/**/*.h"]),
     copts = ["-fno-strict-aliasing", "-w"],
-    defines = ["NB_COMPACT_ASSERTIONS"] + %r,
+    # With a domain of its own, it shares no tables with other extensions that use nanobind.
+    defines = ["NB_COMPACT_ASSERTIONS", "NB_DOMAIN=daglane"] + %r,
     includes = ["nanobind/include", "nanobind/ext/robin_map/include", "python"],
     visibility = ["//visibility:public"],
 )

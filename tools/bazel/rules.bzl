@@ -27,6 +27,25 @@ def daglane_library(name, srcs = None, hdrs = None, copts = [], **kwargs):
 def daglane_binary(name, copts = [], **kwargs):
     native.cc_binary(name = name, copts = _WARNINGS + copts, **kwargs)
 
+def daglane_isolated_binary(name, isolate_flags = [], tags = [], **kwargs):
+    """A daglane_binary that uses private copies of the bundled libraries; see isolate.py.
+
+    Args:
+      name: The file's name.
+      isolate_flags: For `isolate.py program`.
+      tags: For each of the targets.
+      **kwargs: Passed to daglane_binary.
+    """
+    daglane_binary(name = "linked/" + name, tags = tags, **kwargs)
+    native.genrule(
+        name = "isolated/" + name,
+        srcs = ["linked/" + name],
+        outs = [name],
+        tools = ["@deps//:isolate", "//tools/bazel:isolate.py"],
+        cmd = " ".join(["$(location @deps//:isolate) $< $@"] + isolate_flags),
+        tags = tags,
+    )
+
 def if_cuda(items):
     """The items where the CUDA Toolkit was found, and otherwise none."""
     return items if CUDA_FOUND else []

@@ -27,10 +27,13 @@ _LIBRARIES = {
     "yaml": ["yaml-0.1"],
 }
 
+# The libraries that Daglane bundles, besides those above.
+_ALSO_BUNDLED = ["grpc++_reflection", "openblas", "stdc++"]
+
 _BUILD = """
 package(default_visibility = ["//visibility:public"])
 
-exports_files(["protoc", "grpc_cpp_plugin", "libstdc++.so.6"])
+exports_files(["protoc", "grpc_cpp_plugin", "isolate"])
 
 cc_library(name = "catch2", linkopts = ["-lCatch2Main", "-lCatch2"])
 cc_library(name = "cli11")
@@ -39,21 +42,32 @@ cc_library(name = "json")
 cc_library(name = "openblas_headers")
 """
 
+def _write_isolate(ctx, prefix, bundled):
+    """Makes the private libraries, and a command that rewrites a program to use them."""
+    script = ctx.path(Label(":isolate.py"))
+    result = ctx.execute([prefix + "/bin/python", "-I", script, "libraries"] + bundled)
+    if result.return_code:
+        fail("Cannot make the private libraries: " + result.stderr)
+    command = 'exec "%s/bin/python" -I tools/bazel/isolate.py program "%s" "$@"'
+    ctx.file("isolate", "#!/bin/sh\n%s\n" % (command % (prefix, result.stdout.strip())))
+
 def _prebuilt_impl(ctx):
     # The toolchain's compiler already searches its own include and lib folders.
     prefix = ctx.getenv("DAGLANE_TOOLCHAIN")
     if not prefix:
         fail("No toolchain is set. Call Bazel as `./dev bazel`.")
     build = _BUILD
+    bundled = list(_ALSO_BUNDLED)
     for name, packages in _LIBRARIES.items():
         result = ctx.execute([prefix + "/bin/pkg-config", "--libs-only-l"] + packages)
         if result.return_code:
             fail("pkg-config failed for %s: %s" % (name, result.stderr))
         flags = {flag: None for flag in result.stdout.strip().split(" ") if flag}
         build += "cc_library(name = %r, linkopts = %r)\n" % (name, flags.keys())
+        bundled += [flag.removeprefix("-l") for flag in flags]
     for tool in ["protoc", "grpc_cpp_plugin"]:
         ctx.symlink("%s/bin/%s" % (prefix, tool), tool)
-    ctx.symlink(prefix + "/lib/libstdc++.so.6", "libstdc++.so.6")
+    _write_isolate(ctx, prefix, bundled)
     ctx.file("BUILD.bazel", build)
 
 _prebuilt = repository_rule(implementation = _prebuilt_impl, local = True)

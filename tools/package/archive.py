@@ -12,6 +12,7 @@ from tools.package import metadata, relocate
 # Where each of those in files/ goes.
 _PLACES = {
     "archive.BUILD": "BUILD.bazel",
+    "archive.MODULE": "MODULE.bazel",
     "daglane-config.cmake": "lib/cmake/daglane/daglane-config.cmake",
     "daglane-config-version.cmake": "lib/cmake/daglane/daglane-config-version.cmake",
     "daglane.pc": "lib/pkgconfig/daglane.pc",
@@ -30,7 +31,7 @@ def _texts() -> dict[str, str]:
     for shell, place in _COMPLETIONS.items():
         asked = [str(relocate.BUILT / "bin/daglane"), "completion", shell]
         texts[place] = subprocess.check_output(asked, text=True)
-    return texts | {"MODULE.bazel": 'module(name = "daglane", version = "@VERSION@")\n'}
+    return texts
 
 
 def _as_root(entry: tarfile.TarInfo) -> tarfile.TarInfo:

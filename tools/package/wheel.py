@@ -8,7 +8,7 @@ from pathlib import Path
 from tools.dev.workspace import ROOT, ask_bazel
 from tools.package import metadata, relocate
 
-_TAG = f"py3-none-manylinux_2_34_{metadata.MACHINE}"
+_TAG = f"py3-none-manylinux_2_28_{metadata.MACHINE}"
 # Python takes the most specific name that fits it.
 _EXTENSIONS = {
     f"_core.cpython-310-{metadata.MACHINE}-linux-gnu.so": "_core.310.so",

@@ -10,18 +10,19 @@
 namespace daglane::worker {
 namespace {
 
+// The bundled copy, whose file and symbols have private names; see tools/bazel/isolate.py.
 struct Blas {
   template <class Function>
   static Function* Find(void* library, const char* name) {
     return library == nullptr ? nullptr : reinterpret_cast<Function*>(dlsym(library, name));
   }
 
-  void* library = dlopen("libopenblas.so.0", RTLD_NOW | RTLD_LOCAL);
+  void* library = dlopen("libdaglane-openblas.so.0", RTLD_NOW | RTLD_LOCAL);
   std::string failure = library == nullptr ? dlerror() : "it lacks the CBLAS functions";
-  decltype(&cblas_sgemm) sgemm = Find<decltype(cblas_sgemm)>(library, "cblas_sgemm");
-  decltype(&cblas_dgemm) dgemm = Find<decltype(cblas_dgemm)>(library, "cblas_dgemm");
-  decltype(&cblas_sgemv) sgemv = Find<decltype(cblas_sgemv)>(library, "cblas_sgemv");
-  decltype(&cblas_dgemv) dgemv = Find<decltype(cblas_dgemv)>(library, "cblas_dgemv");
+  decltype(&cblas_sgemm) sgemm = Find<decltype(cblas_sgemm)>(library, "daglane.cblas_sgemm");
+  decltype(&cblas_dgemm) dgemm = Find<decltype(cblas_dgemm)>(library, "daglane.cblas_dgemm");
+  decltype(&cblas_sgemv) sgemv = Find<decltype(cblas_sgemv)>(library, "daglane.cblas_sgemv");
+  decltype(&cblas_dgemv) dgemv = Find<decltype(cblas_dgemv)>(library, "daglane.cblas_dgemv");
 };
 
 const Blas& GetBlas() {

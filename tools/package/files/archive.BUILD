@@ -1,4 +1,6 @@
-"""Daglane, as a repository for Bazel."""
+"""Daglane, as a module or a repository for Bazel."""
+
+load("@rules_cc//cc:defs.bzl", "cc_library")
 
 package(default_visibility = ["//visibility:public"])
 
