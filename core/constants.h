@@ -29,8 +29,8 @@ inline constexpr size_t kMaxNameBytes = 255;
 inline constexpr std::chrono::seconds kDefaultLongWait(10);
 
 // Daemons work together only if this is the same. It changes with peer.proto, control.proto, the
-// encoding of values and what a data connection carries.
-inline constexpr std::string_view kPeerProtocol = "1";
+// encoding of values, and what a data connection or a communicator carries.
+inline constexpr std::string_view kPeerProtocol = "2";
 
 // How soon a graph fails once a node that it uses has fallen silent.
 inline constexpr std::chrono::milliseconds kDefaultPeerTimeout(5000);

@@ -1,16 +1,18 @@
 #include "daemon/inventory.h"
 
-#include <dlfcn.h>
 #include <sys/sysinfo.h>
 #include <sys/utsname.h>
 
+#include <algorithm>
 #include <array>
 #include <cstdlib>
 #include <filesystem>
 #include <fstream>
 
 #include "absl/strings/match.h"
+#include "absl/strings/str_split.h"
 #include "core/constants.h"
+#include "core/cuda_driver.h"
 #include "core/gpu_uuid.h"
 #include "core/process.h"
 #include "core/status.h"
@@ -18,23 +20,6 @@
 
 namespace daglane::daemon {
 namespace {
-
-// The few functions of the driver that this needs, declared here so that it needs no toolkit.
-class Driver {
- public:
-  bool installed() const { return library_ != nullptr; }
-
-  // Returns a CUresult.
-  template <class... Args>
-  int Call(const char* name, Args... args) const {
-    constexpr int kNotFound = 500;
-    const auto function = reinterpret_cast<int (*)(Args...)>(dlsym(library_, name));
-    return function != nullptr ? function(args...) : kNotFound;
-  }
-
- private:
-  void* library_ = dlopen("libcuda.so.1", RTLD_NOW);
-};
 
 absl::Status Missing(std::string_view what) { return absl::UnavailableError(what); }
 
@@ -45,31 +30,54 @@ absl::Status NoDevice() {
                                           Quote(visible) + " allows");
 }
 
+absl::Status DriverFailure(int result) {
+  return Missing(absl::StrCat("the NVIDIA driver fails with CUDA error ", result));
+}
+
+absl::StatusOr<std::string> NameOfGpu(const CudaDriver& driver, int ordinal) {
+  int device = 0;
+  std::array<char, 16> uuid{};
+  // Such as "NVIDIA A100-SXM4-40GB MIG 1g.5gb".
+  std::array<char, 256> model{};
+  int result = driver.Call("cuDeviceGet", &device, ordinal);
+  if (result == 0) result = driver.Call("cuDeviceGetUuid_v2", uuid.data(), device);
+  if (result == 0) result = driver.Call("cuDeviceGetName", model.data(), int{model.size()}, device);
+  if (result != 0) return DriverFailure(result);
+  return FormatGpuUuid(absl::StrContains(model.data(), " MIG ") ? kMigPrefix : kGpuPrefix, uuid);
+}
+
+// The driver shows a process only one of the MIG instances that CUDA_VISIBLE_DEVICES lists, but
+// each worker can have another. So if it lists nothing else, these are its entries, and otherwise
+// none.
+std::vector<std::string> ListedMigInstances() {
+  const char* visible = std::getenv("CUDA_VISIBLE_DEVICES");
+  std::vector<std::string> entries =
+      absl::StrSplit(ToUtf8(visible != nullptr ? visible : ""), ',', absl::SkipEmpty());
+  return std::ranges::all_of(entries, IsMigInstance) ? entries : std::vector<std::string>();
+}
+
 absl::StatusOr<std::vector<std::string>> FindGpus() {
   constexpr int kNoDevice = 100;
-  constexpr int kOldestVersion = 13'000;
-  const Driver driver;
-  if (!driver.installed()) return Missing("the NVIDIA driver is not installed");
+  constexpr int kOldestVersion = 12'000;
+  const std::optional<CudaDriver> driver = CudaDriver::Load();
+  if (!driver) return Missing("the NVIDIA driver is not installed");
   int version = 0;
   int count = 0;
-  int result = driver.Call("cuInit", 0U);
-  if (result == 0) result = driver.Call("cuDriverGetVersion", &version);
-  if (result == 0) result = driver.Call("cuDeviceGetCount", &count);
+  int result = driver->Call("cuInit", 0U);
+  if (result == 0) result = driver->Call("cuDriverGetVersion", &version);
+  if (result == 0) result = driver->Call("cuDeviceGetCount", &count);
   if (result == kNoDevice || (result == 0 && count == 0)) return NoDevice();
-  if (result == 0 && version < kOldestVersion)
-    return Missing("the NVIDIA driver is older than CUDA 13");
-  std::vector<std::string> uuids;
-  for (int ordinal = 0; ordinal < count && result == 0; ++ordinal) {
-    int device = 0;
-    std::array<char, 16> uuid{};
-    result = driver.Call("cuDeviceGet", &device, ordinal);
-    if (result == 0) result = driver.Call("cuDeviceGetUuid_v2", uuid.data(), device);
-    uuids.push_back(FormatGpuUuid(uuid));
-  }
-  if (result != 0) return Missing(absl::StrCat("the NVIDIA driver fails with CUDA error ", result));
+  if (result != 0) return DriverFailure(result);
+  if (version < kOldestVersion)
+    return Missing("the NVIDIA driver is older than CUDA 12; install version 525 or later");
   if (std::error_code ignored; !std::filesystem::exists(LibraryPath(kGpuLibrary), ignored))
-    return Missing("this Daglane was built without the CUDA 13 Toolkit and NCCL");
-  return uuids;
+    return Missing("this Daglane was built without the CUDA 13 Toolkit and NCCL's header");
+  std::vector<std::string> names = ListedMigInstances();
+  if (!names.empty()) return names;
+  for (int ordinal = 0; ordinal < count; ++ordinal) {
+    ASSIGN_OR_RETURN(names.emplace_back(), NameOfGpu(*driver, ordinal));
+  }
+  return names;
 }
 
 }  // namespace

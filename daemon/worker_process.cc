@@ -5,7 +5,6 @@
 
 #include <array>
 #include <filesystem>
-#include <fstream>
 #include <system_error>
 
 #include "absl/strings/ascii.h"
@@ -27,16 +26,8 @@ absl::StatusOr<std::vector<std::string>> Program(const v1::ActorDef& def) {
     ASSIGN_OR_RETURN(const std::string program, FindProgram("daglane-worker"));
     return std::vector{program};
   }
-  // An absolute path is found as it is.
-  std::string given = def.runtime_env().py_executable();
-  if (const char* usual = std::getenv("DAGLANE_PYTHON"); given.empty() && usual != nullptr)
-    given = usual;
-  absl::StatusOr<std::string> python = FindProgram(given.empty() ? "python" : given);
-  if (!python.ok() && given.empty()) python = FindProgram("python3");
-  if (!python.ok()) {
-    return BadGraph("runtime_env.py_executable", "cannot find the interpreter ",
-                    Quote(given.empty() ? "python" : given), ".");
-  }
+  const absl::StatusOr<std::string> python = FindPython(def.runtime_env().py_executable());
+  if (!python.ok()) return BadGraph("runtime_env.py_executable", python.status().message(), ".");
   return std::vector<std::string>{*python, "-u", "-m", "daglane._worker"};
 }
 
@@ -136,11 +127,8 @@ v1::ActorInfo WorkerProcess::Describe() const {
 }
 
 bool WorkerProcess::IsStopped() const {
-  std::string stat;
-  std::getline(std::ifstream(absl::StrCat("/proc/", process_.pid(), "/stat")), stat);
-  // The state follows the program's name, which is in brackets.
-  const std::string_view rest = std::string_view(stat).substr(stat.rfind(')') + 1);
-  return rest.starts_with(" T") || rest.starts_with(" t");
+  const char state = ProcessState(process_.pid());
+  return state == 'T' || state == 't';
 }
 
 void WorkerProcess::Crash() {
@@ -223,7 +211,11 @@ bool WorkerProcess::ReadReply() {
   absl::StatusOr<Frame> frame = link_.Receive();
   if (internal::Notice notice; frame.ok() && !frame->message.empty()) {
     if (!notice.ParseFromString(frame->message)) return false;
-    on_notice_(notice.graph(), frame->value);
+    if (notice.fatal_error().empty()) {
+      on_notice_(notice.graph(), frame->value);
+    } else {
+      fatal_error_ = Printable(notice.fatal_error());
+    }
     return true;
   }
   const std::scoped_lock lock(mutex_);
@@ -243,6 +235,7 @@ bool WorkerProcess::ReadOutput() {
 }
 
 std::string WorkerProcess::Explain(std::string_view exit, std::string_view last_output) const {
+  if (!fatal_error_.empty()) return fatal_error_;
   if (constructed_.wait_for(milliseconds(0)) == std::future_status::ready) {
     if (IsError(constructed_.get())) return std::string(ToStatus(constructed_.get()).message());
   } else if (!stopping_ && !last_output.empty()) {

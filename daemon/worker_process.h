@@ -126,6 +126,8 @@ class WorkerProcess {
   const std::shared_ptr<ActorLog> log_;
   // How much of the log is this worker's.
   size_t printed_ = 0;
+  // Why it ended itself, if it said. Only the listening thread uses this.
+  std::string fatal_error_;
   std::shared_ptr<const void> keeper_;
   Reply constructed_;
 

@@ -4,6 +4,7 @@
 // may outlive the graph.
 #include "python/communicator.h"
 
+#include <algorithm>
 #include <mutex>
 
 #include "core/error_value.h"
@@ -12,6 +13,9 @@
 
 namespace daglane::python {
 namespace {
+
+// How long Abort lets a call that has begun go on.
+constexpr std::chrono::milliseconds kAbortGrace(500);
 
 class SuppliedRank final : public Communicator {
  public:
@@ -130,28 +134,41 @@ class Receiver final : public TensorReceiver {
  public:
   Receiver(SuppliedRank& rank, Route route) : rank_(rank), route_(std::move(route)) {}
 
-  absl::Status Receive(int64_t /*note*/, std::span<const TensorDescription> descriptions,
-                       std::vector<Tensor>& tensors) override {
+  absl::Status Begin(int64_t /*note*/, std::span<const TensorDescription> descriptions) override {
+    tensors_.clear();
     for (const TensorDescription& each : descriptions) {
       Value tensor = each.on_gpu && rank_.gpu() != nullptr
                          ? ValueOrError(rank_.gpu()->Allocate(each.dtype, each.shape))
                          : BorrowOrAllocate(nullptr, each.dtype, each.shape);
       if (IsError(tensor)) return rank_.Fail(ToStatus(tensor));
-      tensors.push_back(WithFlavor(std::move(tensor), Flavor::kTorch).AsTensor());
+      tensors_.push_back(WithFlavor(std::move(tensor), Flavor::kTorch).AsTensor());
     }
     auto agree = [&] {
       RETURN_IF_ERROR(route_.link.Send(""));
       return route_.link.Receive().status();
     };
-    return rank_.Transfer(agree, [&](nb::handle rank) {
-      for (const Tensor& tensor : tensors)
+    RETURN_IF_ERROR(rank_.Transfer(agree, [&](nb::handle rank) {
+      for (const Tensor& tensor : tensors_)
         rank.attr("receive")(WrapTensor(tensor, /*writable=*/true), route_.peer_rank);
-    });
+    }));
+    if (std::ranges::none_of(tensors_, &Tensor::on_gpu)) return absl::OkStatus();
+    // The receives may only have been put on the stream, where an abort would cut them short.
+    RETURN_IF_ERROR(rank_.gpu()->Synchronize());
+    return rank_.Check();
+  }
+
+  bool Arrived() const override { return true; }
+
+  absl::Status Finish(std::span<const TensorDescription> /*descriptions*/,
+                      std::vector<Tensor>& tensors) override {
+    tensors.swap(tensors_);
+    return absl::OkStatus();
   }
 
  private:
   SuppliedRank& rank_;
   Route route_;
+  std::vector<Tensor> tensors_;
 };
 
 absl::StatusOr<std::unique_ptr<TensorSender>> SuppliedRank::OpenSender(Route route) {

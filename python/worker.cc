@@ -213,13 +213,13 @@ void RunCollective(const char* op, nb::handle attrs, nb::handle output, nb::hand
 }  // namespace
 
 void BindWorker(nb::module_& module) {
-  module.def("run_worker", [](nb::handle make_host, std::vector<std::string> library_folders) {
+  module.def("run_worker", [](nb::handle make_host, std::vector<std::string> python_paths) {
     Check(WithoutGil([&] {
       return worker::RunWorker(
           [&](const internal::Construct& request, worker::GpuSource& gpu) {
             return Load(make_host, request, gpu);
           },
-          std::move(library_folders));
+          std::move(python_paths));
     }));
   });
   module.def("end_worker", &worker::KillProcessGroup);

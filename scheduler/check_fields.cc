@@ -74,9 +74,11 @@ absl::Status CheckCode(const v1::ActorDef& actor, std::string_view path) {
   if (actor.has_init() && actor.code_case() == v1::ActorDef::CODE_NOT_SET) {
     return BadField(path, "init", Quote(actor.name()), " has no class to take it. Add 'cpp'.");
   }
-  if (!actor.runtime_env().py_executable().empty() && !actor.has_python()) {
+  // An actor with a GPU uses the NCCL and cuBLAS that came with its interpreter's packages.
+  const bool wants_gpu = actor.num_gpus() > 0 || !actor.gpu_ids().empty();
+  if (!actor.runtime_env().py_executable().empty() && !actor.has_python() && !wants_gpu) {
     return BadField(path, "runtime_env.py_executable", Quote(actor.name()),
-                    " is not a Python actor.");
+                    " is not a Python actor, and has no GPU.");
   }
   if ((!actor.init_args().empty() || actor.has_pickled_class()) && !actor.has_python()) {
     return BadField(path, "init_args", Quote(actor.name()), " is not a Python actor. Use 'init'.");

@@ -3,8 +3,10 @@
 // NCCL moves any data.
 #include <algorithm>
 #include <map>
+#include <set>
 
 #include "absl/strings/str_cat.h"
+#include "core/gpu_uuid.h"
 #include "core/text.h"
 #include "scheduler/passes.h"
 #include "scheduler/plan_view.h"
@@ -41,6 +43,7 @@ class Former {
   std::string WhyNotNccl(const std::vector<int>& actors) const {
     if (actors.size() == 1) return "There is one rank";
     std::map<std::pair<std::string_view, std::string_view>, int> holders;
+    std::set<std::string_view> nodes_with_mig;
     for (const int actor : actors) {
       if (GpuOf(plan_, actor).empty()) return Quote(NameOf(plan_, actor)) + " has no GPU";
       const int holder =
@@ -49,6 +52,8 @@ class Former {
       if (holder != actor)
         return absl::StrCat(Quote(NameOf(plan_, holder)), " and ", Quote(NameOf(plan_, actor)),
                             " share a GPU");
+      if (IsMigInstance(GpuOf(plan_, actor)) && !nodes_with_mig.insert(NodeOf(plan_, actor)).second)
+        return "NCCL may refuse two MIG instances of one node";
     }
     return "";
   }

@@ -1,6 +1,7 @@
 // Chooses a transport for each reader of each value, from the value's hint and where both ends run.
 #include <algorithm>
 
+#include "core/gpu_uuid.h"
 #include "core/status.h"
 #include "core/text.h"
 #include "scheduler/passes.h"
@@ -50,6 +51,9 @@ class EdgeResolver {
     }
     if (OnGpus() && !same_gpu && asked != Hint::TRANSPORT_CUDA_IPC) {
       if (value_.communicator) return ThroughCommunicator();
+      if (automatic && IsMigInstance(GpuOf(plan_, writer_)) &&
+          IsMigInstance(GpuOf(plan_, reader_)) && NodeOf(plan_, writer_) == NodeOf(plan_, reader_))
+        return ThroughHost("NCCL may refuse two MIG instances");
       return Choice{v1::TRANSPORT_NCCL, absl::StrCat("The ends are ", TwoGpus(), ".")};
     }
     if (same_gpu) {

@@ -38,8 +38,10 @@ class ChannelReader {
   // Requires Readable(). A value that cannot be received becomes an error value.
   virtual Value Read() = 0;
 
-  // Requires Readable(). Where a value is not on its way until the reader asks for it, this asks,
-  // ahead of the Read. Work that starts between the two does not wait for the value.
+  // A channel whose tensors travel apart has nothing readable until its reader has asked for the
+  // next value with Prefetch, which requires Prefetchable(). The value then becomes readable when
+  // its tensors have arrived, and that rings no doorbell. Other channels need neither call.
+  virtual bool Prefetchable() const { return Readable(); }
   virtual void Prefetch() {}
 };
 

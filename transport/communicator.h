@@ -3,7 +3,6 @@
 // Every rank must make its transfers in one order that all agree on, across communicators too.
 #pragma once
 
-#include <chrono>
 #include <memory>
 #include <string>
 
@@ -11,9 +10,6 @@
 #include "transport/split_channel.h"
 
 namespace daglane {
-
-// How long Abort lets the transfers that have begun go on. An actor may have kept their tensors.
-inline constexpr std::chrono::milliseconds kAbortGrace(500);
 
 // The life of a rank, whatever it is for.
 class Membership {
@@ -46,9 +42,12 @@ class Communicator : public Membership {
 
 class GpuCommunicator : public Communicator {
  public:
-  // Puts a collective, less its scale, in the order of the GPU's stream. The ranks have agreed on
-  // it, NCCL lacks nothing for it, and both tensors are on the GPU and not empty. They overlap only
-  // if they are the same.
+  // Runs a collective, less its scale, after the work on the GPU's stream, and waits for this
+  // rank's part to end. The ranks have agreed on it, NCCL lacks nothing for it, and both tensors
+  // are on the GPU and not empty. They overlap only if they are the same.
+  //
+  // A rank that is aborted may pass junk to the others. So `out` is right only if this has
+  // succeeded on every rank.
   virtual absl::Status RunOut(const Collective& collective, const Tensor& in,
                               const Tensor& out) = 0;
 };

@@ -50,10 +50,6 @@ class Opener {
     return endpoint.transport() == v1::TRANSPORT_INTRA_PROCESS;
   }
 
-  static bool IsSplit(const Endpoint& endpoint) {
-    return endpoint.transport() != v1::TRANSPORT_SHM && endpoint.transport() != v1::TRANSPORT_TCP;
-  }
-
   static tcp::Flow FlowOf(const Endpoint& endpoint) {
     return endpoint.connection().from_client() ? tcp::Flow::kFree : tcp::Flow::kByCredit;
   }
@@ -131,7 +127,7 @@ class Opener {
 
   absl::Status OpenWriter(const Endpoint& endpoint) {
     ASSIGN_OR_RETURN(std::unique_ptr<ChannelWriter> writer, OpenHostWriter(endpoint));
-    if (IsSplit(endpoint)) {
+    if (HasTensorPath(endpoint.transport())) {
       ASSIGN_OR_RETURN(std::unique_ptr<TensorSender> sender,
                        endpoint.transport() == v1::TRANSPORT_CUDA_IPC
                            ? gpu_->OpenIpcSender(RouteOf(endpoint))
@@ -147,7 +143,7 @@ class Opener {
 
   absl::Status OpenReader(const Endpoint& endpoint) {
     ASSIGN_OR_RETURN(std::unique_ptr<ChannelReader> reader, OpenHostReader(endpoint));
-    if (IsSplit(endpoint)) {
+    if (HasTensorPath(endpoint.transport())) {
       ASSIGN_OR_RETURN(std::unique_ptr<TensorReceiver> receiver,
                        endpoint.transport() == v1::TRANSPORT_CUDA_IPC
                            ? gpu_->OpenIpcReceiver(RouteOf(endpoint))
@@ -169,7 +165,6 @@ class Opener {
     return {.depth = endpoint.depth(),
             .slot_bytes = static_cast<size_t>(endpoint.slot_bytes()),
             .link = endpoint.linked() ? Link(NextFd()) : Link(),
-            .peer_doorbell = opened_.doorbells.at(endpoint.peers(0)),
             .peer_rank = endpoint.peer_rank()};
   }
 
@@ -187,6 +182,11 @@ class Opener {
 };
 
 }  // namespace
+
+bool HasTensorPath(v1::Transport transport) {
+  return transport == v1::TRANSPORT_CUDA_IPC || transport == v1::TRANSPORT_NCCL ||
+         transport == v1::TRANSPORT_SUPPLIED;
+}
 
 absl::Status Endpoints::Connect() const {
   for (TensorPathEnd* path : paths) RETURN_IF_ERROR(path->Connect());

@@ -6,10 +6,14 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "daglane/internal/control.pb.h"
+#include "transport/doorbell.h"
 #include "transport/gpu.h"
 #include "transport/recorder.h"
 
 namespace daglane {
+
+// Whether a channel's tensors travel apart from the rest of their value; see split_channel.h.
+bool HasTensorPath(v1::Transport transport);
 
 // What an actor's ends may need. It must outlive them.
 struct Equipment {

@@ -1,7 +1,8 @@
 // An actor's GPU, as the code that is built without CUDA sees it.
 //
 // A tensor on the GPU is ready in the order of stream(), and its memory is reused in that order. So
-// nothing here waits for the GPU, except to read a result on the host.
+// nothing here waits for the GPU, except to read a result on the host. Daglane's own channels
+// never make that stream wait for another process.
 #pragma once
 
 #include <memory>
@@ -29,12 +30,16 @@ class Gpu {
   // Both are on the GPU, and of one size.
   virtual absl::Status Overwrite(const Tensor& out, const Tensor& from) = 0;
 
+  // Waits for the work that is on the stream.
+  virtual absl::Status Synchronize() = 0;
+
   // Gives back the memory that is being kept for reuse.
   virtual void Trim() = 0;
 
   virtual absl::StatusOr<std::unique_ptr<TensorSender>> OpenIpcSender(Route route) = 0;
   virtual absl::StatusOr<std::unique_ptr<TensorReceiver>> OpenIpcReceiver(Route route) = 0;
-  virtual std::shared_ptr<GpuCommunicator> MakeNcclRank(int rank, int size) = 0;
+  // The first call loads NCCL.
+  virtual absl::StatusOr<std::shared_ptr<GpuCommunicator>> MakeNcclRank(int rank, int size) = 0;
 };
 
 }  // namespace daglane

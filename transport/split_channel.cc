@@ -69,31 +69,42 @@ class Reader final : public ChannelReader {
         receiver_(std::move(receiver)),
         description_(std::move(description)) {}
 
-  bool Readable() const override { return fetched_ || host_->Readable(); }
+  bool Prefetchable() const override { return rest_ || host_->Readable(); }
 
   void Prefetch() override {
-    if (fetched_) return;
-    descriptions_.clear();
-    fetched_ = Assemble(host_->Read());
+    if (rest_) return;
+    rest_ = host_->Read();
+    if (const absl::Status begun = Begin(); !begun.ok()) {
+      descriptions_.clear();
+      rest_ = ReceiveFailure(description_, begun);
+    }
+  }
+
+  bool Readable() const override {
+    return rest_ && (descriptions_.empty() || receiver_->Arrived());
   }
 
   Value Read() override {
-    Prefetch();
-    absl::StatusOr<Value> value = *std::exchange(fetched_, std::nullopt);
-    const absl::Status status =
-        value.ok() && !descriptions_.empty() ? receiver_->Await() : value.status();
-    return status.ok() ? *std::move(value) : ReceiveFailure(description_, status);
+    absl::StatusOr<Value> value = Assemble(*std::exchange(rest_, std::nullopt));
+    return value.ok() ? *std::move(value) : ReceiveFailure(description_, value.status());
   }
 
  private:
-  absl::StatusOr<Value> Assemble(Value rest) {
+  absl::Status Begin() {
     int64_t note = 0;
-    if (AnyTensor(rest,
+    if (AnyTensor(*rest_,
                   [&](const Value& each) { return IsDescription(each) && !Parse(each, note); }))
       return absl::InternalError("a tensor's description arrived damaged");
+    return descriptions_.empty() ? absl::OkStatus() : receiver_->Begin(note, descriptions_);
+  }
+
+  absl::StatusOr<Value> Assemble(Value rest) {
     if (descriptions_.empty()) return rest;
-    const absl::Cleanup forget = [this] { tensors_.clear(); };
-    RETURN_IF_ERROR(receiver_->Receive(note, descriptions_, tensors_));
+    const absl::Cleanup forget = [this] {
+      descriptions_.clear();
+      tensors_.clear();
+    };
+    RETURN_IF_ERROR(receiver_->Finish(descriptions_, tensors_));
     auto next = std::make_move_iterator(tensors_.begin());
     return ReplaceTensors(std::move(rest), IsDescription, [&](const Tensor& description) {
       return WithFlavor(*next++, FlavorOf(description));
@@ -115,8 +126,8 @@ class Reader final : public ChannelReader {
   std::unique_ptr<ChannelReader> host_;
   std::unique_ptr<TensorReceiver> receiver_;
   std::string description_;
-  std::optional<absl::StatusOr<Value>> fetched_;
-  // Of the latest value. Their shapes are valid only while it is being assembled.
+  // From Prefetch to Read: what came through host memory, and the descriptions that lie in it.
+  std::optional<Value> rest_;
   std::vector<TensorDescription> descriptions_;
   std::vector<Tensor> tensors_;
 };

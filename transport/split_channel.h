@@ -3,6 +3,10 @@
 // The rest goes first, over a channel in host memory, with a description in the place of each such
 // tensor. So the reader knows what to expect, shapes may vary, and an error or a value without such
 // tensors costs the other path nothing. A backend supplies only that path.
+//
+// A value is readable only once its tensors have arrived whole. So no task ever starts on a tensor
+// whose writer may yet die, and whatever an actor has computed or kept stays right however its
+// graph ends.
 #pragma once
 
 #include <memory>
@@ -12,7 +16,6 @@
 #include "absl/functional/function_ref.h"
 #include "core/residence.h"
 #include "transport/channel.h"
-#include "transport/doorbell.h"
 #include "transport/link.h"
 
 namespace daglane {
@@ -23,7 +26,6 @@ struct Route {
   size_t slot_bytes = 0;
   // To the other end. There is none for NCCL.
   Link link;
-  std::shared_ptr<Doorbell> peer_doorbell;
   // The other end's rank, in a communicator.
   int peer_rank = 0;
 };
@@ -43,7 +45,7 @@ class TensorSender : public TensorPathEnd {
 
   virtual bool Carries(const Value& tensor) const { return IsOnGpu(tensor); }
 
-  // As for a ChannelWriter.
+  // As for a ChannelWriter, except that it may become writable with no ring.
   virtual bool Writable() { return true; }
   virtual Value BorrowOnGpu(DType /*dtype*/, Dims /*shape*/) { return {}; }
 
@@ -58,14 +60,18 @@ struct TensorDescription {
   bool on_gpu;
 };
 
+// It receives one value's tensors at a time. The descriptions stay valid from Begin to Finish.
 class TensorReceiver : public TensorPathEnd {
  public:
-  // Appends a tensor for each description. They may not be used before Await.
-  virtual absl::Status Receive(int64_t note, std::span<const TensorDescription> descriptions,
-                               std::vector<Tensor>& tensors) = 0;
+  // If this fails, the other two calls are left out.
+  virtual absl::Status Begin(int64_t note, std::span<const TensorDescription> descriptions) = 0;
 
-  // Puts the GPU's later work after the arrival of the latest tensors, without waiting for it.
-  virtual absl::Status Await() { return absl::OkStatus(); }
+  // It never comes true for tensors that their writer did not finish.
+  virtual bool Arrived() const = 0;
+
+  // Requires Arrived(). Appends a tensor for each description.
+  virtual absl::Status Finish(std::span<const TensorDescription> descriptions,
+                              std::vector<Tensor>& tensors) = 0;
 };
 
 std::unique_ptr<ChannelWriter> MakeSplitWriter(std::unique_ptr<ChannelWriter> host,

@@ -64,6 +64,7 @@ class MovingReader final : public ChannelReader {
         description_(std::move(description)) {}
 
   bool Readable() const override { return reader_->Readable(); }
+  bool Prefetchable() const override { return reader_->Prefetchable(); }
   void Prefetch() override { reader_->Prefetch(); }
 
   Value Read() override {

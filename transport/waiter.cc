@@ -11,6 +11,7 @@
 
 #include "core/spin_lock.h"
 #include "core/status.h"
+#include "transport/backoff.h"
 
 namespace daglane {
 namespace {
@@ -98,6 +99,13 @@ bool Waiter::KeepWaiting(Predicate ready, Deadline deadline) {
   if (!crowded_ && Spin(ready, std::min(deadline, start + kSpinTime))) return true;
   if (may_yield && Yield(ready, std::min(deadline, start + kYieldTime))) return true;
   return Sleep(ready, deadline);
+}
+
+void Waiter::Poll(Predicate ready) {
+  const Deadline start = Clock::now();
+  if (ready() || (start >= no_yield_until_ && Yield(ready, start + kPollWithoutSleep))) return;
+  for (Deadline now = Clock::now(); !Sleep(ready, now + PollInterval(now - start));)
+    now = Clock::now();
 }
 
 bool Waiter::Spin(Predicate ready, Deadline until) const {

@@ -77,6 +77,9 @@ class Waiter {
     return KeepWaiting(ready, deadline);
   }
 
+  // Like Wait, for a condition that may come true with no ring, as a GPU's progress does.
+  void Poll(absl::FunctionRef<bool()> ready);
+
   const std::shared_ptr<Doorbell>& doorbell() const { return doorbell_; }
   Pace pace() const { return pace_; }
 

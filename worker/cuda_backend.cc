@@ -15,7 +15,9 @@ decltype(&daglane_free) free_object = nullptr;
 class CudaBackend final : public GpuBackend {
  public:
   CudaBackend(cuda::Stager stager, const GpuRequest& request)
-      : stager_(std::move(stager)), launcher_(request.prefer_library) {}
+      : stager_(std::move(stager)),
+        library_folders_(request.library_folders),
+        launcher_(library_folders_) {}
 
   int ordinal() const override { return cuda::TheDevice().ordinal; }
   void* stream() const override { return cuda::TheDevice().compute; }
@@ -46,10 +48,11 @@ class CudaBackend final : public GpuBackend {
     return stager_.Download(from, out);
   }
 
+  absl::Status Synchronize() override { return cuda::Drain(cuda::TheDevice().compute); }
+
   void Trim() override {
     // Memory counts as free only once the stream has got that far.
-    if (cuda::Drain(cuda::TheDevice().compute).ok())
-      CUDA_CALL(cuMemPoolTrimTo, cuda::TheDevice().pool, 0).IgnoreError();
+    if (Synchronize().ok()) CUDA_CALL(cuMemPoolTrimTo, cuda::TheDevice().pool, 0).IgnoreError();
   }
 
   absl::StatusOr<std::unique_ptr<TensorSender>> OpenIpcSender(Route route) override {
@@ -60,8 +63,11 @@ class CudaBackend final : public GpuBackend {
     return cuda_ipc::OpenReceiver(std::move(route));
   }
 
-  std::shared_ptr<GpuCommunicator> MakeNcclRank(int rank, int size) override {
-    return std::make_shared<nccl::Rank>(rank, size);
+  absl::StatusOr<std::shared_ptr<GpuCommunicator>> MakeNcclRank(int rank, int size) override {
+    if (!nccl_) {
+      ASSIGN_OR_RETURN(nccl_, nccl::Api::Load(library_folders_));
+    }
+    return std::make_shared<nccl::Rank>(*nccl_, rank, size);
   }
 
   absl::Status RunKernel(Op op, std::span<const Tensor> in, std::optional<int64_t> dim,
@@ -73,7 +79,9 @@ class CudaBackend final : public GpuBackend {
 
  private:
   cuda::Stager stager_;
+  cuda::LibraryFolders library_folders_;
   Launcher launcher_;
+  std::optional<nccl::Api> nccl_;
 };
 
 absl::StatusOr<GpuBackend*> Open(const GpuRequest& request) {

@@ -5,6 +5,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "core/collective.h"
 #include "core/op_rules.h"
@@ -23,14 +24,14 @@ class GpuBackend : public Gpu {
   virtual absl::Status CopyBlock(const Tensor& from, const Blocks& blocks, int index,
                                  const Tensor& out) = 0;
 
-  // Loads what the op needs, so that its first execution does not.
+  // Loads what the op needs, so that its first execution does not. Call it before RunKernel.
   virtual absl::Status Prepare(Op op) = 0;
 };
 
 struct GpuRequest {
   std::string uuid;
-  // Loads the actor's own copy of one of NVIDIA's libraries, if it has one.
-  std::function<void(const char* name)> prefer_library;
+  // Gives the folders in which NCCL and cuBLAS are looked for first.
+  std::function<std::vector<std::string>()> library_folders;
   // The worker's, so that the process has one pool of objects.
   decltype(&daglane_allocate) allocate;
   decltype(&daglane_free) free;

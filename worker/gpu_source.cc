@@ -9,17 +9,6 @@
 #include "transport/staging.h"
 
 namespace daglane::worker {
-namespace {
-
-// A process holds one library of each name, whoever loads it first. So if PyTorch has brought its
-// own, that must be the one, whether or not PyTorch has been imported yet.
-void LoadPreferred(const std::vector<std::string>& folders, const char* name) {
-  void* library = dlopen(name, RTLD_NOW | RTLD_NOLOAD);
-  for (auto folder = folders.begin(); library == nullptr && folder != folders.end(); ++folder)
-    library = dlopen(absl::StrCat(*folder, "/", name).c_str(), RTLD_NOW);
-}
-
-}  // namespace
 
 absl::StatusOr<GpuBackend*> GpuSource::Open() {
   if (uuid_.empty()) return nullptr;
@@ -31,15 +20,13 @@ absl::StatusOr<GpuBackend*> GpuSource::Open() {
 }
 
 absl::StatusOr<GpuBackend*> GpuSource::Load() const {
-  LoadPreferred(folders_, "libnccl.so.2");
   void* library = dlopen(LibraryPath(kGpuLibrary).c_str(), RTLD_NOW);
   void* entry = library != nullptr ? dlsym(library, "daglane_open_gpu") : nullptr;
   if (entry == nullptr) return absl::UnavailableError(Printable(dlerror()));
-  const GpuRequest request{
-      .uuid = uuid_,
-      .prefer_library = [folders = folders_](const char* name) { LoadPreferred(folders, name); },
-      .allocate = daglane_allocate,
-      .free = daglane_free};
+  const GpuRequest request{.uuid = uuid_,
+                           .library_folders = library_folders_,
+                           .allocate = daglane_allocate,
+                           .free = daglane_free};
   absl::StatusOr<GpuBackend*> backend;
   reinterpret_cast<decltype(&daglane_open_gpu)>(entry)(&request, &backend);
   return backend;

@@ -4,7 +4,6 @@
 
 #include <optional>
 #include <string>
-#include <vector>
 
 #include "worker/gpu_backend.h"
 
@@ -12,9 +11,11 @@ namespace daglane::worker {
 
 class GpuSource {
  public:
-  // `uuid` is empty if the actor has no GPU. NVIDIA's libraries are looked for in `folders` first.
-  GpuSource(std::string uuid, std::vector<std::string> folders)
-      : uuid_(std::move(uuid)), folders_(std::move(folders)) {}
+  using LibraryFolders = decltype(GpuRequest::library_folders);
+
+  // `uuid` is empty if the actor has no GPU.
+  GpuSource(std::string uuid, LibraryFolders library_folders)
+      : uuid_(std::move(uuid)), library_folders_(std::move(library_folders)) {}
 
   // Null if the actor has none.
   absl::StatusOr<GpuBackend*> Open();
@@ -29,7 +30,7 @@ class GpuSource {
   absl::StatusOr<GpuBackend*> Load() const;
 
   std::string uuid_;
-  std::vector<std::string> folders_;
+  LibraryFolders library_folders_;
   std::optional<absl::StatusOr<GpuBackend*>> backend_;
 };
 

@@ -35,6 +35,13 @@ void Mailbox::Notify(uint32_t graph, const Value& value) {
   Send(notice.SerializeAsString(), value);
 }
 
+void Mailbox::ExitWithCause(std::string_view cause) {
+  internal::Notice notice;
+  notice.set_fatal_error(cause);
+  Send(notice.SerializeAsString(), {});
+  KillProcessGroup();
+}
+
 bool Mailbox::Send(std::string_view message, const Value& value) {
   const std::scoped_lock lock(send_mutex_);
   return link_.Send(message, value).ok();

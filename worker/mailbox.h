@@ -42,6 +42,8 @@ class Mailbox {
   // Any thread may call these. Answer is false if the daemon has gone.
   bool Answer(const Value& value) { return Send("", value); }
   void Notify(uint32_t graph, const Value& value);
+  // Tells the daemon what to report as the cause of this worker's death, and ends the worker.
+  [[noreturn]] void ExitWithCause(std::string_view cause);
 
  private:
   [[noreturn]] void ReadCommands(Watchdog& watchdog);

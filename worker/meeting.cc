@@ -109,11 +109,13 @@ absl::Status Meeting::RunOut(const absl::StatusOr<Collective>& collective, const
   if (!input.ok()) return group->Agree(input.status(), {}, /*offers_gpu=*/false).status();
   const Tensor output = out.AsTensor();
   const bool offers_gpu = nccl != nullptr && input->on_gpu() && output.on_gpu() &&
-                          collective->NcclLacks(output.dtype()).empty();
+                          collective->NcclLacks(output.dtype()).empty() &&
+                          (collective->scale == 1 || gpu->Prepare(Op::kMul).ok());
   ASSIGN_OR_RETURN(const bool on_gpus, group->Agree(collective, *input, offers_gpu));
   if (output.num_bytes() == 0) return absl::OkStatus();
   if (on_gpus) {
-    RETURN_IF_ERROR(nccl->RunOut(*collective, *input, output));
+    const absl::Status ran = nccl->RunOut(*collective, *input, output);
+    RETURN_IF_ERROR(ran.ok() ? group->Confirm() : group->board().Break(ran));
     return collective->scale == 1 ? absl::OkStatus() : Scale(*gpu, collective->scale, output);
   }
   if (!input->on_gpu() && !output.on_gpu()) return group->RunOut(*collective, *input, output);
@@ -137,7 +139,8 @@ absl::StatusOr<Method> Meeting::AsMethod(CollectiveOp op, const v1::Value& attrs
   ASSIGN_OR_RETURN(const Value settings, FromProto(attrs));
   ASSIGN_OR_RETURN(const Collective collective,
                    Collective::Parse(op, settings, group->board().size()));
-  if (nccl != nullptr && collective.scale != 1) RETURN_IF_ERROR(gpu->Prepare(Op::kMul));
+  // Where the kernel cannot be loaded, the collective goes through host memory.
+  if (nccl != nullptr && collective.scale != 1) gpu->Prepare(Op::kMul).IgnoreError();
   return [meeting = *this, collective](const daglane_call& call) {
     return CatchErrors([&] {
       Value& arg = *reinterpret_cast<Value*>(call.args);

@@ -57,7 +57,7 @@ void Program::Advance() {
 
 inline bool Program::Take(const Step& step) {
   if (step.reader != nullptr) {
-    if (!step.reader->Readable()) return false;
+    if (!CanReceive(step)) return false;
     if (step.prefetch) [[unlikely]] {
       step.reader->Prefetch();
     } else {
@@ -109,6 +109,7 @@ void Program::Run(const Step& step) {
   }
   stopwatch_->BeginTask(step.planned_task);
   step.task->Run(execution_, args, results);
+  if (gpu_ != nullptr && IsError(results[0])) facilities_.gpu_monitor->CheckAfter(results[0]);
   stopwatch_->EndTask();
   unsettled_ = results;
 }
@@ -135,7 +136,9 @@ bool Program::RunChain() {
 void Program::Send(const Step& step) {
   step.tap.CountWrite(registers_[step.value.reg]);
   if (const absl::Status sent = step.writer->Write(Fetch(step.value)); !sent.ok()) [[unlikely]] {
-    WriteError(*step.writer, TaskFailure(SiteOf(step.planned_task), sent));
+    const Value failure = TaskFailure(SiteOf(step.planned_task), sent);
+    if (gpu_ != nullptr) facilities_.gpu_monitor->CheckAfter(failure);
+    WriteError(*step.writer, failure);
   }
 }
 

@@ -36,9 +36,12 @@ class Program {
   // Whether Advance would get anywhere.
   bool Runnable() const {
     const Step& step = steps_[cursor_];
-    if (step.reader != nullptr) return step.reader->Readable();
+    if (step.reader != nullptr) return CanReceive(step);
     return step.writer != nullptr ? CanSend(step) : step.task->group()->AllArrived();
   }
+
+  // Whether it may become runnable with no ring, because a GPU has got further.
+  bool AwaitsGpu() const { return steps_[cursor_].awaits_gpu; }
 
   // Takes steps until it must wait, or until it finishes an execution and so gives other graphs
   // their turn.
@@ -62,6 +65,7 @@ class Program {
     Chain* chain = nullptr;
     // The reader only asks for the value. A later step reads it.
     bool prefetch = false;
+    bool awaits_gpu = false;
     // What a reader fills or a writer sends; for a task, the first of its consecutive results.
     Operand value;
     std::vector<Operand> args;
@@ -84,6 +88,9 @@ class Program {
   }
   // False if it must wait.
   bool Take(const Step& step);
+  static bool CanReceive(const Step& step) {
+    return step.prefetch ? step.reader->Prefetchable() : step.reader->Readable();
+  }
   // What an abort makes tasks return would reach the client before the reason for the abort.
   bool CanSend(const Step& step) const {
     return step.writer->Writable() && (ranks_ == nullptr || !ranks_->aborted());

@@ -26,7 +26,7 @@ absl::StatusOr<Value> LoadConstant(const v1::ConstantDef& constant, const v1::Pl
 
 Program::Builder::Builder(Program& program) : program_(program), install_(program.install_) {
   for (const internal::Wiring::Endpoint& endpoint : install_.wiring().endpoints()) {
-    if (endpoint.transport() == v1::TRANSPORT_NCCL) overlapped_.insert(endpoint.channel());
+    transports_[endpoint.channel()] = endpoint.transport();
   }
 }
 
@@ -55,17 +55,23 @@ absl::Status Program::Builder::Build() {
   return absl::OkStatus();
 }
 
-// Tasks that come between an NCCL transfer and the first use of its value overlap the transfer.
+// A value whose tensors travel apart takes two steps: one asks for it, and one reads it. Over NCCL,
+// the second is put off until the value's first use, so the tasks before that overlap the transfer.
 void Program::Builder::AddReceive(int channel) {
   const int value = install_.channel_values().at(channel);
+  const v1::Transport transport = transports_.at(channel);
   Step step{.reader = program_.endpoints_.readers.at(channel).get(),
             .value = {RegisterOf(value)},
             .tap = program_.endpoints_.TapOf(channel, Position::Kind::kReceive)};
-  if (overlapped_.contains(channel)) {
-    postponed_[value] = step;
-    step.prefetch = true;
+  if (HasTensorPath(transport)) {
+    program_.steps_.emplace_back(step).prefetch = true;
+    step.awaits_gpu = true;
   }
-  program_.steps_.push_back(step);
+  if (transport == v1::TRANSPORT_NCCL) {
+    postponed_[value] = step;
+  } else {
+    program_.steps_.push_back(step);
+  }
 }
 
 void Program::Builder::AddSend(int channel) {
@@ -73,6 +79,8 @@ void Program::Builder::AddSend(int channel) {
   const int value = install_.channel_values().at(channel);
   const Maker& maker = makers_.at(value);
   step.writer = program_.endpoints_.writers.at(channel).get();
+  // A slot is free only once the reader's GPU has finished with it.
+  step.awaits_gpu = transports_.at(channel) == v1::TRANSPORT_CUDA_IPC;
   step.value.reg = RegisterOf(value);
   step.planned_task = maker.planned_task;
   step.tap = program_.endpoints_.TapOf(channel, Position::Kind::kSend);

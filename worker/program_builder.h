@@ -38,7 +38,8 @@ class Program::Builder {
 
   Program& program_;
   internal::Install& install_;
-  absl::flat_hash_set<int> overlapped_;
+  // By channel.
+  absl::flat_hash_map<int, v1::Transport> transports_;
   std::vector<uint32_t> constants_;
   // These are by value. The copy of a constant that built-in ops use on the GPU is by its
   // complement.

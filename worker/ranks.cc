@@ -37,8 +37,12 @@ absl::Status Ranks::Open(const internal::Rank& planned, Equipment& equipment) {
   std::shared_ptr<Communicator> communicator;
   if (planned.backend() == v1::TRANSPORT_NCCL) {
     auto nccl = equipment.gpu->MakeNcclRank(planned.rank(), planned.size());
-    rank.nccl = nccl.get();
-    communicator = std::move(nccl);
+    if (!nccl.ok()) {
+      return BadGraph("", "actor ", Quote(actor_), " (node ", Printable(facilities_.node),
+                      ") needs NCCL to reach another GPU: ", nccl.status().message());
+    }
+    rank.nccl = nccl->get();
+    communicator = *std::move(nccl);
   } else {
     ASSIGN_OR_RETURN(const Value pickled, FromProto(planned.pickled()));
     auto loaded = facilities_.actor->LoadCommunicator(pickled, planned.rank(), equipment.gpu);
@@ -86,9 +90,7 @@ void Ranks::Watch() {
   for (const Rank& rank : std::views::values(ranks_))
     communicators.push_back(rank.communicator.get());
   facilities_.watchdog.Watch(graph_, std::move(communicators), aborted_,
-                             [this](const absl::Status& cause) {
-                               facilities_.mailbox.Notify(graph_, Failure("lost", cause));
-                             });
+                             [this](const absl::Status& cause) { Notify(Failure("lost", cause)); });
 }
 
 absl::StatusOr<Value> Ranks::Invite() {
@@ -126,7 +128,14 @@ void Ranks::JoinInTurn() {
   } else {
     facilities_.turns.Leave(graph_);
   }
-  facilities_.mailbox.Notify(graph_, status.ok() ? Value() : Failure("cannot join", status));
+  Notify(status.ok() ? Value() : Failure("cannot join", status));
+}
+
+void Ranks::Notify(const Value& outcome) const {
+  // A lost communicator ends the graph for good, whereas a lost GPU lets the actor be restarted.
+  if (IsError(outcome) && facilities_.gpu_monitor != nullptr)
+    facilities_.gpu_monitor->CheckAfter(outcome);
+  facilities_.mailbox.Notify(graph_, outcome);
 }
 
 Value Ranks::Failure(std::string_view doing, const absl::Status& cause) const {

@@ -61,6 +61,8 @@ class Ranks final : public ChannelReader {
 
   absl::Status Open(const internal::Rank& planned, Equipment& equipment);
   void Watch();
+  // Tells the daemon of a failure, or with a null, that the ranks have joined.
+  void Notify(const Value& outcome) const;
   Value Failure(std::string_view doing, const absl::Status& cause) const;
 
   const uint32_t graph_;

@@ -14,6 +14,7 @@
 #include "transport/staging.h"
 #include "transport/waiter.h"
 #include "worker/mailbox.h"
+#include "worker/nvidia_folders.h"
 #include "worker/program.h"
 
 namespace daglane::worker {
@@ -52,11 +53,21 @@ class Worker {
     auto has_work = [&] {
       return std::ranges::any_of(programs_, &Program::Runnable) || mailbox.pending();
     };
-    while (facilities_.waiter.Wait(has_work)) {
+    while (true) {
+      if (facilities_.gpu_monitor != nullptr &&
+          std::ranges::any_of(programs_, &Program::AwaitsGpu)) {
+        facilities_.waiter.Poll(has_work);
+      } else {
+        facilities_.waiter.Wait(has_work);
+      }
       for (const std::unique_ptr<Program>& program : programs_) program->Advance();
       if (!mailbox.pending()) continue;
       std::optional<Letter> letter = mailbox.Take();
-      if (!letter || !mailbox.Answer(ValueOrError(Obey(*std::move(letter))))) return;
+      if (!letter) return;
+      const Value answer = ValueOrError(Obey(*std::move(letter)));
+      if (IsError(answer) && facilities_.gpu_monitor != nullptr)
+        facilities_.gpu_monitor->CheckAfter(answer);
+      if (!mailbox.Answer(answer)) return;
     }
   }
 
@@ -122,7 +133,7 @@ class Worker {
 
 }  // namespace
 
-absl::Status RunWorker(const ActorLoader& load, std::vector<std::string> library_folders) {
+absl::Status RunWorker(const ActorLoader& load, std::vector<std::string> python_paths) {
   // Once the daemon has gone, so has the reader of the log; a destructor that prints must still
   // finish.
   std::ignore = std::signal(SIGPIPE, SIG_IGN);
@@ -149,13 +160,18 @@ absl::Status RunWorker(const ActorLoader& load, std::vector<std::string> library
   static absl::NoDestructor<Mailbox> mailbox(*kLink, doorbell, *watchdog);
 
   const v1::Placement& placement = command.construct().placement();
-  Worker worker(
-      {.node = placement.node(),
-       .gpu = {placement.gpus().empty() ? "" : placement.gpus(0), std::move(library_folders)},
-       .waiter = std::move(waiter),
-       .status = *reinterpret_cast<StatusPage*>(status.data()),
-       .mailbox = *mailbox,
-       .watchdog = *watchdog});
+  const bool has_gpu = !placement.gpus().empty();
+  auto library_folders = [paths = std::move(python_paths),
+                          python = command.construct().def().runtime_env().py_executable()] {
+    return NvidiaFolders(paths.empty() ? AskForPythonPaths(python) : paths);
+  };
+  Worker worker({.node = placement.node(),
+                 .gpu = {has_gpu ? placement.gpus(0) : "", std::move(library_folders)},
+                 .gpu_monitor = has_gpu ? std::make_unique<GpuMonitor>(*mailbox) : nullptr,
+                 .waiter = std::move(waiter),
+                 .status = *reinterpret_cast<StatusPage*>(status.data()),
+                 .mailbox = *mailbox,
+                 .watchdog = *watchdog});
   const absl::Status constructed = worker.Construct(load, command.construct());
   // The constructor's arguments may be large.
   command = {};

@@ -12,7 +12,7 @@ namespace daglane::worker {
 
 // Takes commands from kParentFd until it ends, destroys the actor, and returns. The caller must
 // then end with KillProcessGroup. Call it once, from the main thread.
-// NVIDIA's libraries are looked for in `library_folders` first.
-absl::Status RunWorker(const ActorLoader& load, std::vector<std::string> library_folders = {});
+// A Python worker gives its `python_paths`; see nvidia_folders.h.
+absl::Status RunWorker(const ActorLoader& load, std::vector<std::string> python_paths = {});
 
 }  // namespace daglane::worker

@@ -56,12 +56,17 @@ spec:
             timeoutSeconds: 10
           resources:
             requests: {cpu: "2", memory: 4Gi}
-            # limits: {nvidia.com/gpu: 8}
+            # Channels may take half of the memory limit. For GPUs, add `nvidia.com/gpu: 8`, and more
+            # processors and memory.
+            limits: {memory: 4Gi}
           volumeMounts:
             - {name: token, mountPath: /etc/daglane/token, readOnly: true}
             - {name: tls, mountPath: /etc/daglane/tls, readOnly: true}
             - {name: cache, mountPath: /var/cache/daglane}
+            - {name: shm, mountPath: /dev/shm}
       volumes:
         - {name: token, secret: {secretName: daglane-token, defaultMode: 0440}}
         - {name: tls, secret: {secretName: daglane-tls, defaultMode: 0440}}
         - {name: cache, emptyDir: {sizeLimit: 12Gi}}
+        # NCCL needs more than the 64 MiB that /dev/shm has by default. This counts towards the limit.
+        - {name: shm, emptyDir: {medium: Memory, sizeLimit: 1Gi}}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar, overload
@@ -177,6 +178,9 @@ class ActorClass:
             )
         else:
             arguments = {"init": args[0] if args else kwargs or None}
+            if fields["num_gpus"] or fields["gpu_ids"]:
+                # So that it finds the same NCCL as this process's Python actors.
+                fields["runtime_env"].setdefault("py_executable", sys.executable)
             fields.update(cpp=source, init=_core.Packed(arguments["init"]))
         session = _session.session()
         return ActorHandle(

@@ -105,7 +105,7 @@ class Session:
 
 def run_worker(
     make_host: Callable[[str, bytes | None, str, str, list[str]], object],
-    library_folders: list[str],
+    python_paths: list[str],
     /,
 ) -> None: ...
 def end_worker() -> NoReturn: ...

@@ -2,8 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
+
 import torch
 from torch.utils import dlpack
+
+
+@functools.cache
+def _worker_stream(gpu: int) -> torch.cuda.Stream:
+    return torch.cuda.default_stream(gpu)
 
 
 def export_tensor(tensor: torch.Tensor, gpu: int) -> object | None:
@@ -23,9 +31,15 @@ def export_tensor(tensor: torch.Tensor, gpu: int) -> object | None:
     if tensor.is_cuda:
         tensor = tensor.cpu() if gpu < 0 else tensor.cuda(gpu).contiguous()
     try:
-        capsule: object = dlpack.to_dlpack(tensor.resolve_conj().resolve_neg())
+        tensor = tensor.resolve_conj().resolve_neg()
+        capsule: object = dlpack.to_dlpack(tensor)
     except (BufferError, RuntimeError):
         return None
+    if tensor.is_cuda:
+        # The worker's stream will read it. PyTorch would otherwise reuse the memory in the order of
+        # the stream that allocated it. With cudaMallocAsync, it refuses memory that is not its own.
+        with contextlib.suppress(RuntimeError):
+            tensor.record_stream(_worker_stream(gpu))
     return capsule
 
 
@@ -40,7 +54,13 @@ def order_streams(gpu: int, entering: bool) -> None:
     """Puts the current stream after the default one, or on leaving, the other way round."""
     if not torch.cuda.is_initialized():
         return
-    current, default = torch.cuda.current_stream(gpu), torch.cuda.default_stream(gpu)
-    if current != default:
-        later, earlier = (current, default) if entering else (default, current)
-        later.wait_stream(earlier)
+    current, default = torch.cuda.current_stream(gpu), _worker_stream(gpu)
+    if current == default:
+        return
+    if torch.cuda.is_current_stream_capturing():
+        raise RuntimeError(
+            "borrow_output and collectives cannot be captured in a CUDA graph, since a replay "
+            "would not reach the other actors. Call them before or after the capture."
+        )
+    later, earlier = (current, default) if entering else (default, current)
+    later.wait_stream(earlier)

@@ -86,13 +86,6 @@ class Host:
         return self._methods[key]
 
 
-def _nvidia_folders() -> list[str]:
-    """Where PyTorch's wheels, or its conda environment, keep their NCCL and cuBLAS."""
-    roots = [os.path.join(entry, "nvidia") for entry in sys.path]
-    folders = [os.path.join(root, each, "lib") for root in roots for each in ("nccl", "cu13")]
-    return list(filter(os.path.isdir, [*folders, os.path.join(sys.prefix, "lib")]))
-
-
 def main() -> None:
     finished = False
 
@@ -103,7 +96,7 @@ def main() -> None:
         if finished:
             _core.end_worker()
 
-    _core.run_worker(Host, _nvidia_folders())
+    _core.run_worker(Host, [sys.prefix, *sys.path])
     finished = True
 
 

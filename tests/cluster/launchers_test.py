@@ -39,8 +39,8 @@ StateSaveLocation={folder}/state
 SlurmdSpoolDir={folder}/%n
 SlurmctldPidFile={folder}/controller.pid
 SlurmdPidFile={folder}/%n.pid
-NodeName=node1 NodeHostname={host} NodeAddr=127.0.0.1 Port=7001 CPUs=1
-NodeName=node2 NodeHostname={host} NodeAddr=127.0.0.1 Port=7002 CPUs=1
+NodeName=node1 NodeHostname={host} NodeAddr=127.0.0.1 Port=7001 CPUs=8
+NodeName=node2 NodeHostname={host} NodeAddr=127.0.0.1 Port=7002 CPUs=8
 PartitionName=all Nodes=node[1-2] Default=YES
 """
 
@@ -77,6 +77,25 @@ def test_the_sbatch_example_runs_a_graph_across_its_allocation(slurm, tmp_path):
     assert "TCP needs a token" in run(*slurm, "srun", "--nodes=2", "daglaned", status=2).stderr
     crowded = run(*slurm, "srun", "--nodes=2", "--ntasks=4", "--overcommit", "daglaned", status=2)
     assert "--ntasks-per-node=1" in crowded.stderr
+
+
+STEP_CPUS = """
+import os, daglane
+
+@daglane.remote
+class Actor:
+    def describe_step(self):
+        step = f"{os.environ['SLURM_JOB_ID']}.{os.environ['SLURM_STEP_ID']}"
+        return os.popen(f"scontrol show step {step}").read()
+
+print(Actor.remote().describe_step.remote().get())
+"""
+
+
+def test_the_sbatch_example_gives_its_actors_all_of_the_jobs_processors(slurm, tmp_path):
+    job = ["sbatch", "--wait", f"--chdir={tmp_path}", "--output=log", "--cpus-per-task=3"]
+    run(*slurm, *job, ROOT / "examples/slurm/job.sbatch", sys.executable, "-c", STEP_CPUS)
+    assert "Nodes=2 CPUs=6 " in (tmp_path / "log").read_text()
 
 
 def test_the_kubernetes_manifests_flags_make_a_cluster(network, tmp_path):

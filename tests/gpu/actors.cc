@@ -4,6 +4,7 @@
 
 #include <filesystem>
 #include <fstream>
+#include <set>
 #include <thread>
 #include <utility>
 
@@ -11,6 +12,16 @@
 
 namespace daglane::testing {
 namespace {
+
+constexpr const char* kWriteWord = R"(.version 7.0
+.target sm_75
+.address_size 64
+.visible .entry WriteWord(.param .u64 address) {
+  .reg .b64 %rd;
+  ld.param.u64 %rd, [address];
+  st.global.u32 [%rd], 0;
+  ret;
+})";
 
 void Check(CUresult result) {
   if (result != CUDA_SUCCESS) throw std::runtime_error("CUDA error " + std::to_string(result));
@@ -78,13 +89,33 @@ class GpuProbe {
 
   // `size` bytes equal to the execution's number, in a borrowed slot.
   Tensor Fill(Context& context, int64_t size, const Value& hold) {
+    return FillWith(context, size, context.execution(), hold);
+  }
+
+  // The same with a given number.
+  Tensor FillWith(Context& context, int64_t size, int64_t number, const Value& hold) {
     Tensor out = context.BorrowGpuOutput(DType::kUInt8, {size});
     Hold(context, hold);
-    Check(cuMemsetD8Async(AddressOf(out), context.execution(), size, context.stream()));
+    Check(cuMemsetD8Async(AddressOf(out), number, size, context.stream()));
     return out;
   }
 
-  // The same in memory that the next call overwrites.
+  // If asked to, launches a kernel that writes to an illegal address after the hold. Returns
+  // `size`.
+  int64_t Fault(Context& context, int64_t size, bool asked, const Value& hold) {
+    if (!asked) return size;
+    CUmodule module = nullptr;
+    CUfunction write_word = nullptr;
+    Check(cuModuleLoadData(&module, kWriteWord));
+    Check(cuModuleGetFunction(&write_word, module, "WriteWord"));
+    Hold(context, hold);
+    CUdeviceptr address = 0;
+    void* parameters = &address;
+    Check(cuLaunchKernel(write_word, 1, 1, 1, 1, 1, 1, 0, context.stream(), &parameters, nullptr));
+    return size;
+  }
+
+  // Like Fill, in memory that the next call overwrites.
   Tensor FillOwn(Context& context, int64_t size, const Value& hold) {
     if (std::cmp_less(own_.num_bytes(), size))
       own_ = context.CopyToGpu(Tensor::Empty(DType::kUInt8, {size}));
@@ -105,7 +136,27 @@ class GpuProbe {
     return std::ssize(kept_);
   }
 
+  // Keeps the tensor with what it should be full of, and returns it too.
+  Tensor KeepLabelled(Tensor x, int64_t label) {
+    kept_.push_back(Value::List({label, x}));
+    return x;
+  }
+
   std::vector<Value> Kept() { return std::exchange(kept_, {}); }
+
+  // The different bytes that a tensor holds, in order.
+  std::vector<int64_t> Bytes(Context& context, const Tensor& x) {
+    const Tensor on_host = context.CopyToCpu(x);
+    const std::set<int64_t> found(on_host.data<uint8_t>().begin(), on_host.data<uint8_t>().end());
+    return {found.begin(), found.end()};
+  }
+
+  // Those of each tensor that Kept gives.
+  std::vector<std::vector<int64_t>> KeptBytes(Context& context) {
+    std::vector<std::vector<int64_t>> each;
+    for (const Value& tensor : Kept()) each.push_back(Bytes(context, tensor.AsTensor()));
+    return each;
+  }
 
   // Waits for the GPU, after saying so at a gate, if one is named.
   Tensor Fetch(Context& context, const Tensor& x, const Value& gate) {
@@ -153,8 +204,8 @@ class GpuMixer {
   std::array<Tensor, 4> kept_;
 };
 
-DAGLANE_ACTOR(GpuProbe, Echo, Pid, Scatter, Locate, Fill, FillOwn, Collect, Keep, Kept, Fetch, Gate,
-              ReadOnHost);
+DAGLANE_ACTOR(GpuProbe, Echo, Pid, Scatter, Locate, Fill, FillWith, Fault, FillOwn, Collect, Keep,
+              KeepLabelled, Kept, Bytes, KeptBytes, Fetch, Gate, ReadOnHost);
 DAGLANE_ACTOR(GpuMixer, One, Two);
 
 }  // namespace daglane::testing

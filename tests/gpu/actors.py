@@ -1,6 +1,7 @@
 """A Python actor for the GPU tests."""
 
 import dataclasses
+import time
 
 import torch
 
@@ -29,6 +30,7 @@ def facts(tensor):
 class Stage:
     def __init__(self, own_stream=False, slow=False):
         self.slow, self.kept = slow, []
+        self.side = torch.cuda.Stream()
         if own_stream:
             torch.cuda.set_stream(torch.cuda.Stream())
 
@@ -44,6 +46,32 @@ class Stage:
         out = daglane.borrow_output(SIZE, torch.uint8, device="cuda")
         self.hold()
         return out.fill_(number)
+
+    def fill_on_a_side_stream(self, number):
+        """The worker's stream is slow to read the result, and the next call allocates another."""
+        with torch.cuda.stream(self.side):
+            out = filled(number)
+        torch.cuda.current_stream().wait_stream(self.side)
+        self.hold()
+        return out
+
+    def fill_unless_zero(self, number):
+        torch._assert_async(torch.empty((1,), dtype=torch.uint8, device="cuda").fill_(number))
+        return filled(number)
+
+    def capture(self, tensor, call=None, seconds=0):
+        with torch.cuda.graph(torch.cuda.CUDAGraph()):
+            tensor.fill_(1)
+            time.sleep(seconds)
+            if call == "borrow_output":
+                daglane.borrow_output(SIZE, torch.uint8, device="cuda")
+            elif call == "all_reduce":
+                daglane.collective.group().all_reduce_out(tensor, tensor)
+        return "captured"
+
+    def sum_and_triple(self, tensor):
+        out = tensor.clone()
+        return facts(daglane.collective.group().all_reduce_out(out, tensor, scale=3))
 
     def mix(self, number):
         if number < 0:

@@ -7,6 +7,7 @@
 #include <dlfcn.h>
 
 #include <deque>
+#include <thread>
 
 #include "absl/log/check.h"
 #include "core/constants.h"
@@ -16,6 +17,7 @@
 #include "transport/endpoints.h"
 #include "transport/staging.h"
 #include "worker/gpu_backend.h"
+#include "worker/nvidia_folders.h"
 
 namespace daglane::testing {
 namespace {
@@ -29,7 +31,10 @@ CUdeviceptr AddressOf(const Value& tensor) {
 Gpu& OpenGpu() {
   void* library = dlopen(absl::StrCat("lib/", kGpuLibrary).c_str(), RTLD_NOW);
   CHECK(library != nullptr) << dlerror();
-  const worker::GpuRequest request{.allocate = daglane_allocate, .free = daglane_free};
+  const worker::GpuRequest request{
+      .library_folders = [] { return worker::NvidiaFolders(worker::AskForPythonPaths("")); },
+      .allocate = daglane_allocate,
+      .free = daglane_free};
   absl::StatusOr<worker::GpuBackend*> backend;
   reinterpret_cast<decltype(&daglane_open_gpu)>(dlsym(library, "daglane_open_gpu"))(&request,
                                                                                     &backend);
@@ -43,7 +48,7 @@ class End {
     CHECK(wiring.ParseFromString(frame.message));
     const internal::Wiring::Endpoint& endpoint = wiring.endpoints(0);
     if (endpoint.transport() == v1::TRANSPORT_NCCL)
-      communicator_ = gpu_.MakeNcclRank(1 - endpoint.peer_rank(), 2);
+      communicator_ = gpu_.MakeNcclRank(1 - endpoint.peer_rank(), 2).value();
     endpoints_ =
         OpenEndpoints(wiring, std::move(frame.fds), {&gpu_, {{0, communicator_.get()}}}).value();
     return Value::Bytes(communicator_ && !endpoint.has_reader() ? communicator_->Invite().value()
@@ -52,7 +57,7 @@ class End {
 
   Value Obey(std::string_view call, Value value) {
     if (call == "writable") return endpoints_.writers[0]->Writable();
-    if (call == "readable") return endpoints_.readers[0]->Readable();
+    if (call == "readable") return endpoints_.readers[0]->Prefetchable();
     if (call == "write") return ToErrorValue(Write(std::move(value)));
     if (call == "read") return Read();
     CHECK_OK(endpoints_.Connect());
@@ -86,7 +91,18 @@ class End {
   }
 
   Value Read() {
-    Value value = endpoints_.readers[0]->Read();
+    Value copy = ReadAndKeep();
+    // A worker polls for the slots that a reader's GPU gives back, but the suite waits for a ring.
+    CHECK_OK(gpu_.Synchronize());
+    endpoints_.doorbells[0]->Ring();
+    return copy;
+  }
+
+  Value ReadAndKeep() {
+    ChannelReader& reader = *endpoints_.readers[0];
+    reader.Prefetch();
+    while (!reader.Readable()) std::this_thread::sleep_for(std::chrono::microseconds(20));
+    Value value = reader.Read();
     CHECK(!AnyTensor(value, [](const Value& each) { return IsOnGpu(each) != BelongsOnGpu(each); }));
     Value copy = LeaveGpu(gpu_, value).value();
     const daglane_object* owner = value.raw().owner;

@@ -31,7 +31,7 @@ int CountWrong(const Couple& couple, int count) {
   return wrong;
 }
 
-// The hosts never wait for a GPU, so only events keep the two streams apart.
+// Neither method waits for its GPU, so only the channel keeps the two streams apart.
 int CountWrongWithHolds(const Couple& couple, std::string_view fill, const Value& writer_hold,
                         const Value& reader_hold) {
   constexpr int kCount = 24;
@@ -106,10 +106,10 @@ TEST_CASE("neither end touches a slot while the other's GPU is still at work on 
   }
 }
 
-TEST_CASE("that test fails if the waits for events are removed") {
+TEST_CASE("that test fails if an end does not wait for the other's stream") {
   if (!OnStandIns()) SKIP("only a stand-in can be told to misbehave");
   // Each try has 24 chances, and needs one.
-  const Couple ipc(Transport::kCudaIpc, "no_imported_waits");
+  const Couple ipc(Transport::kCudaIpc, "early_signals");
   CHECK(Eventually([&] { return CountWrongWithHolds(ipc, "Fill", 3, kNone) > 0; }));
   CHECK(Eventually([&] { return CountWrongWithHolds(ipc, "Fill", kNone, 3) > 0; }));
   CHECK(Eventually([] {

@@ -151,21 +151,6 @@ TEST_CASE("a receive holds up only the work that needs its value") {
   CHECK(IsFilled(ref.Get(1), kSize, 0));
 }
 
-TEST_CASE("a reader whose method waits for a dead writer's tensor is freed") {
-  const Couple couple(GENERATE(Transport::kNccl, Transport::kCudaIpc));
-  const auto pid = static_cast<int>(couple.writer.Call("Pid").Get().AsInt());
-  const Graph graph = couple.Compile("Fill", "Fetch");
-  const Gate never;
-  const Gate fetching;
-  fetching.Open();
-  const Ref ref = graph.Execute(kSize, never.path(), fetching.path());
-  fetching.AwaitVisitor();
-  kill(pid, SIGKILL);
-  CHECK(Failure(ref).code == ErrorCode::kActorDied);
-  CHECK(Failure(ref).actor == couple.writer.name());
-  CHECK(couple.reader.Call("Fill", kSize, kNone).WaitFor(std::chrono::seconds(30)));
-}
-
 TEST_CASE("a writer whose sends wait for a dead reader is freed, and joins another graph") {
   std::vector<ActorHandle> stages = CreateStages(2);
   const auto pid = static_cast<int>(stages[1].Call("Pid").Get().AsInt());

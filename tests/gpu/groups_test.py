@@ -35,7 +35,7 @@ def test_the_worked_cases(four_gpus, tmp_path):
     }
 
 
-@pytest.mark.skipif(REAL_GPUS, reason="it needs a fault of the stand-ins")
+@pytest.mark.skipif(bool(REAL_GPUS), reason="it needs a fault of the stand-ins")
 def test_the_worked_cases_do_go_through_nccl(four_gpus, tmp_path, monkeypatch):
     monkeypatch.setenv("STANDIN_FAULT", "blank_collectives")
     command, expected = cases_graph(tmp_path, four_gpus, {"device": "gpu"})
@@ -61,3 +61,9 @@ def test_collectives_and_edges_mix_on_streams_of_the_actors_own():
             on_the_gpu,
             ("cpu", (SIZE,), {4 * each}),
         ]
+
+
+def test_a_collective_in_a_method_can_scale():
+    stages = [Stage.options(**on_gpu(gpu)).remote() for gpu in range(2)]
+    sums = together([each.sum_and_triple.bind(each.fill.bind(1)) for each in stages])
+    assert daglane.get(MultiOutputNode(sums).execute()) == [("cuda", (SIZE,), {6})] * 2

@@ -10,7 +10,7 @@ import pytest
 
 import daglane
 from daglane.exceptions import ActorDiedError, CompileError
-from tests.gpu.machine import LIBRARY_PATH, STANDINS, UUIDS
+from tests.gpu.machine import LIBRARY_PATH, UUIDS
 from tests.support.actors import Probe
 from tests.support.programs import BUILT, Daemon, one_call, run, started
 
@@ -92,12 +92,3 @@ def test_the_error_says_that_the_toolkit_was_missing(tmp_path):
         (tmp_path / file).parent.mkdir(exist_ok=True)
         shutil.copy(BUILT / file, tmp_path / file)
     assert "built without the CUDA 13 Toolkit" in refusal(tmp_path, tmp_path / "bin/daglane")
-
-
-def test_a_python_actor_uses_the_nccl_that_came_with_its_packages(tmp_path, monkeypatch):
-    (folder := tmp_path / "nvidia/nccl/lib").mkdir(parents=True)
-    own = shutil.copy(STANDINS / "libnccl.so.2", folder)
-    monkeypatch.syspath_prepend(tmp_path)
-    graph = Probe.options(num_gpus=1).remote().pid.bind().compile()
-    maps = Path(f"/proc/{graph.execute().get()}/maps").read_text().splitlines()
-    assert {line.split()[-1] for line in maps if "libnccl" in line} == {own}

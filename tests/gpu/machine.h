@@ -1,13 +1,16 @@
 // The three GPUs that these tests run on.
 //
-// They are stand-ins, unless DAGLANE_TEST_GPUS gives the number of real ones. If that is fewer than
-// three, several share one, each under a host name of its own so that NCCL accepts it.
+// They are stand-ins, unless DAGLANE_TEST_GPUS names real ones, with spaces between. If they are
+// fewer than three, several share one, each under a host name of its own so that NCCL accepts it.
 #pragma once
 
 #include <cstdlib>
 #include <filesystem>
+#include <iterator>
 #include <map>
+#include <sstream>
 #include <string>
+#include <vector>
 
 namespace daglane::testing {
 
@@ -23,10 +26,11 @@ inline std::map<std::string, std::string> EnvironmentOf(int gpu) {
     return {{"LD_LIBRARY_PATH", StandInFolder() + ":" + path},
             {"CUDA_VISIBLE_DEVICES", std::to_string(gpu)}};
   }
-  const int count = std::stoi(std::getenv("DAGLANE_TEST_GPUS"));
+  std::istringstream names(std::getenv("DAGLANE_TEST_GPUS"));
+  const std::vector<std::string> cards(std::istream_iterator<std::string>(names), {});
   std::map<std::string, std::string> environment = {
-      {"LD_LIBRARY_PATH", path}, {"CUDA_VISIBLE_DEVICES", std::to_string(gpu % count)}};
-  if (count < 3) {
+      {"LD_LIBRARY_PATH", path}, {"CUDA_VISIBLE_DEVICES", cards[gpu % cards.size()]}};
+  if (cards.size() < 3) {
     environment.insert({{"NCCL_HOSTID", "gpu" + std::to_string(gpu)},
                         {"NCCL_SOCKET_IFNAME", "lo"},
                         {"NCCL_IB_DISABLE", "1"}});

@@ -53,7 +53,7 @@ def test_losing_a_node_frees_the_ranks_on_the_others(cluster):
     assert couple(second).execute(3).get() == places(3)
 
 
-@pytest.mark.skipif(REAL_GPUS, reason="it needs nine GPUs")
+@pytest.mark.skipif(bool(REAL_GPUS), reason="it needs nine GPUs")
 def test_daemons_that_are_asked_at_once_give_each_gpu_away_once(cluster, tmp_path):
     def submit(index):
         fields = {"inputs": [{"name": "x"}], "outputs": ["y"]}

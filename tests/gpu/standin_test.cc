@@ -32,7 +32,7 @@ int Finish(int pid) {
 
 CUevent EndOfStream() {
   CUevent event = nullptr;
-  cuEventCreate(&event, CU_EVENT_DISABLE_TIMING | CU_EVENT_INTERPROCESS);
+  cuEventCreate(&event, CU_EVENT_DISABLE_TIMING);
   cuEventRecord(event, nullptr);
   return event;
 }
@@ -109,13 +109,34 @@ TEST_CASE("a stream's work is not done by the caller") {
         })) == 0);
 }
 
-TEST_CASE("a process cannot open its own handle") {
+TEST_CASE("after a kernel's fault, nothing runs and every call fails") {
   CHECK(Finish(Start(0, [] {
-          CUipcEventHandle handle{};
-          CUevent opened = nullptr;
-          cuIpcGetEventHandle(&handle, EndOfStream());
-          return cuIpcOpenEventHandle(&opened, handle);
-        })) == CUDA_ERROR_INVALID_CONTEXT);
+          const auto zero = reinterpret_cast<CUdeviceptr>(Allocate());
+          std::promise<void> go;
+          Enqueue(nullptr, [&] { go.get_future().wait(); });
+          cuMemsetD8Async(zero, 0, 1, nullptr);
+          StandinAssert(zero, nullptr);
+          Enqueue(nullptr, [] { _exit(1); });
+          CUevent end = EndOfStream();
+          go.set_value();
+          Await([&] { return cuEventQuery(end) != CUDA_ERROR_NOT_READY; });
+          return cuMemsetD8Async(zero, 0, 1, nullptr) == CUDA_ERROR_ASSERT ? 0 : 2;
+        })) == 0);
+}
+
+TEST_CASE("only the unaligned copy takes any pitch") {
+  CHECK(Finish(Start(0, [] {
+          const auto address = reinterpret_cast<CUdeviceptr>(Allocate());
+          const CUDA_MEMCPY2D copy{.srcMemoryType = CU_MEMORYTYPE_DEVICE,
+                                   .srcDevice = address,
+                                   .srcPitch = 3,
+                                   .dstMemoryType = CU_MEMORYTYPE_DEVICE,
+                                   .dstDevice = address + 8,
+                                   .dstPitch = 2,
+                                   .WidthInBytes = 2,
+                                   .Height = 2};
+          return cuMemcpy2DUnaligned(&copy) == CUDA_SUCCESS ? cuMemcpy2DAsync(&copy, nullptr) : 0;
+        })) == CUDA_ERROR_INVALID_VALUE);
 }
 
 TEST_CASE("NCCL's transfers must match in count and order, between different GPUs") {

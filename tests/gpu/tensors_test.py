@@ -4,6 +4,7 @@ import pytest
 
 import daglane
 from daglane import ops
+from daglane.collective import together
 from daglane.dag import InputNode, MultiOutputNode
 from tests.gpu.actors import SIZE, Stage, facts, filled
 from tests.gpu.machine import REAL_GPUS, on_gpu
@@ -57,7 +58,27 @@ def test_the_current_stream_is_honoured_on_both_ends(transport, slow):
         assert collected(writer, fill, transport, reader) == list(map(full_of, range(12)))
 
 
-@pytest.mark.skipif(REAL_GPUS > 0, reason="only a stand-in can be told to misbehave")
+@every_way
+def test_a_result_from_a_side_stream_is_not_reused_before_it_has_been_read(transport):
+    writer = stage(0, slow=True)
+    tensor = writer.fill_on_a_side_stream.bind(InputNode()).with_tensor_transport(transport)
+    graph = reader_for(transport).look.bind(tensor).compile(max_inflight=8)
+    refs = [graph.execute(number) for number in range(8)]
+    assert daglane.get(refs) == list(map(full_of, range(8)))
+
+
+@pytest.mark.parametrize("call", ["borrow_output", "all_reduce"])
+def test_what_cannot_be_captured_in_a_cuda_graph_says_so(call):
+    actors, given = (stage(0), stage(1)), InputNode()
+    graph = MultiOutputNode(
+        together([each.capture.bind(each.fill.bind(0), given) for each in actors])
+    ).compile()
+    with pytest.raises(RuntimeError, match="cannot be captured in a CUDA graph"):
+        daglane.get(graph.execute(call))
+    assert daglane.get(graph.execute(None)) == ["captured"] * 2
+
+
+@pytest.mark.skipif(bool(REAL_GPUS), reason="only a stand-in can be told to misbehave")
 def test_that_fails_if_the_writers_stream_is_not_waited_for():
     faulty = {"env_vars": {"STANDIN_FAULT": "no_local_waits"}}
     writer = Stage.options(**on_gpu(0), runtime_env=faulty).remote(own_stream=True, slow=True)

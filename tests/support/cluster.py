@@ -10,10 +10,14 @@ from tests.support.programs import PATIENCE, Daemon, daglane, started
 
 
 class Cluster:
-    """Nodes n0, n1 and so on, on loopback or on the machines of a Network."""
+    """Nodes n0, n1 and so on, on loopback or on the machines of a Network.
 
-    def __init__(self, folder, size, *flags, network=None):
+    `variables` gives what to add to each daemon's environment.
+    """
+
+    def __init__(self, folder, size, *flags, network=None, variables=lambda _index: {}):
         self.folder, self.flags, self.network = folder, flags, network
+        self.variables = variables
         self.token_file = folder / "token"
         self.token_file.write_text(secrets.token_hex(16))
         self.file = folder / "cluster.json"
@@ -83,6 +87,7 @@ class Cluster:
                 *["--allow-plaintext"] * bool(self.network),
                 within=self.within(index),
                 stderr=log,
+                env=os.environ | self.variables(index),
             )
 
 

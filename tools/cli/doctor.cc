@@ -4,6 +4,7 @@
 #include "client/address.h"
 #include "client/graph_client.h"
 #include "core/error_value.h"
+#include "core/gpu_uuid.h"
 #include "core/json_writer.h"
 #include "core/list_of.h"
 #include "core/status.h"
@@ -57,6 +58,7 @@ class Doctor {
       well.push_back(node_);
       CheckGpus(node);
     }
+    CheckNccl();
     // Each node's connections to the first were tried with its workers.
     for (size_t i = 2; i < well.size(); ++i) {
       node_ = well[i];
@@ -81,6 +83,12 @@ class Doctor {
   }
 
  private:
+  struct Gpu {
+    std::string node;
+    int index;
+    bool is_mig;
+  };
+
   static constexpr std::string_view kOpenDataPorts =
       "Let the nodes reach each other's data ports, which --data-port fixes.";
 
@@ -99,9 +107,8 @@ class Doctor {
     return fault.empty();
   }
 
-  // Runs a graph from the matrix x to `output`, and returns what went wrong.
-  std::string Try(std::initializer_list<Value> actors, std::initializer_list<Value> tasks,
-                  std::string_view output = "y") const {
+  // Runs a graph from the matrix x to y, and returns what went wrong.
+  std::string Try(std::initializer_list<Value> actors, std::initializer_list<Value> tasks) const {
     auto run = [&]() -> absl::Status {
       client::GraphSource source;
       RETURN_IF_ERROR(
@@ -109,7 +116,7 @@ class Doctor {
                                    {"actors", Value::List(actors)},
                                    {"inputs", Value::List({Value::Map({{"name", "x"}})})},
                                    {"tasks", Value::List(tasks)},
-                                   {"outputs", Value::List({output})}})));
+                                   {"outputs", Value::List({"y"})}})));
       // A Python actor would otherwise take this folder with it.
       source.def.mutable_actors(0)->clear_runtime_env();
       ASSIGN_OR_RETURN(const auto graph,
@@ -152,7 +159,7 @@ class Doctor {
                            is_own ? "" : kOpenDataPorts)))
       return false;
     Note("OpenBLAS", Try({Actor("a", node_)}, {Task("y", "a", "linear", {"x", "x"})}), "multiplies",
-         Verdict::kWarning, "For `linear`, install libopenblas.so.0.");
+         Verdict::kWarning, "For `linear`, keep the installation's lib folder whole.");
     Note("Python actors",
          Try({Actor("a", node_, {{"python", "collections:UserList"}})},
              {Value::Map({{"name", "y"}, {"actor", "a"}, {"method", "__len__"}})}),
@@ -163,38 +170,68 @@ class Doctor {
   }
 
   void CheckGpus(const v1::Node& node) {
-    if (node.gpus().empty()) {
-      Note("GPUs", "", "none: " + node.why_no_gpus(), Verdict::kOk, "");
-      return;
+    if (node.gpus().empty()) Note("GPUs", "", "none: " + node.why_no_gpus(), Verdict::kOk, "");
+    for (int index = 0; index < node.gpus_size(); ++index) {
+      const Gpu gpu{node_, index, IsMigInstance(node.gpus(index))};
+      if (Note(node.gpus(index), TryEdge(gpu, gpu), "passes a tensor between two actors",
+               Verdict::kWarning,
+               "If other actors hold the GPU, try again when it is free. Otherwise see "
+               "nvidia-smi.")) {
+        usable_gpus_.push_back(gpu);
+      }
     }
-    auto on_gpu = [&](std::string_view name, int gpu) {
-      return Actor(name, node_, {{"gpu_ids", Value::List({gpu})}, {"num_gpus", 0.001}});
+    if (usable_gpus_.empty() || usable_gpus_.back().node != node_) return;
+    const Value actor = OnGpu("a", usable_gpus_.back());
+    if (Note("built-in ops on GPUs", Try({actor}, {Task("y", "a", "relu", {"x"})}), "run",
+             Verdict::kWarning, "Actors' own GPU code does not need them.")) {
+      Note("cuBLAS", Try({actor}, {Task("y", "a", "linear", {"x", "x"})}), "multiplies",
+           Verdict::kWarning, "Only the built-in op `linear` needs it.");
+    }
+  }
+
+  // Tries each node's NCCL, with another GPU of that node if there is one.
+  void CheckNccl() {
+    for (const Gpu& own : usable_gpus_) {
+      if (&own != &*std::ranges::find(usable_gpus_, own.node, &Gpu::node)) continue;
+      node_ = own.node;
+      const Gpu* other = nullptr;
+      for (const Gpu& each : usable_gpus_) {
+        const bool is_local = each.node == own.node;
+        if (is_local && (&each == &own || (each.is_mig && own.is_mig))) continue;
+        if (other == nullptr || is_local) other = &each;
+      }
+      if (other == nullptr) {
+        Note("NCCL", "", "not tried, as that takes two GPUs", Verdict::kOk, "");
+        continue;
+      }
+      Note("NCCL", TryEdge(own, *other), "passes a tensor between two GPUs", Verdict::kWarning,
+           "Only edges and collectives between GPUs need it. NCCL_DEBUG=INFO, set for the daemon, "
+           "makes it say more.");
+    }
+  }
+
+  static Value OnGpu(std::string_view name, const Gpu& gpu) {
+    return Actor(name, gpu.node, {{"gpu_ids", Value::List({gpu.index})}, {"num_gpus", 0.001}});
+  }
+
+  // Passes a tensor from one GPU to the other, with no kernel.
+  std::string TryEdge(const Gpu& from, const Gpu& to) const {
+    auto sent = [](std::string_view name, std::string_view actor, std::string_view arg) {
+      return Value::Map({{"name", name},
+                         {"actor", actor},
+                         {"op", "identity"},
+                         {"args", Value::List({arg})},
+                         {"with_tensor_transport", Value::Map({{"device", "gpu"}})}});
     };
-    constexpr std::string_view kIfFree =
-        "If other actors hold the GPU, try again when it is free. Otherwise ";
-    for (int gpu = 0; gpu < node.gpus_size(); ++gpu) {
-      Note(node.gpus(gpu), Try({on_gpu("a", gpu)}, {Task("y", "a", "linear", {"x", "x"})}),
-           "multiplies", Verdict::kWarning,
-           absl::StrCat(kIfFree, "put CUDA 13's cuBLAS on LD_LIBRARY_PATH, and see nvidia-smi."));
-    }
-    if (node.gpus_size() < 2) {
-      Note("NCCL", "", "not tried, as that takes two GPUs", Verdict::kOk, "");
-      return;
-    }
-    Note("NCCL",
-         Try({on_gpu("a", 0), on_gpu("b", 1)},
-             {Task("p", "a", "relu", {"x"}), Task("q", "b", "relu", {"x"}),
-              Task("y", "", "all_reduce", {"p", "q"})},
-             "y.0"),
-         "reduces across two GPUs", Verdict::kWarning,
-         absl::StrCat(
-             kIfFree,
-             "put libnccl.so.2 on LD_LIBRARY_PATH, and run the daemon with NCCL_DEBUG=INFO."));
+    // The first edge only puts the tensor on the GPU.
+    return Try({Actor("host", from.node), OnGpu("a", from), OnGpu("b", to)},
+               {sent("g", "host", "x"), sent("h", "a", "g"), Task("y", "b", "identity", {"h"})});
   }
 
   std::shared_ptr<client::Session> session_;
   // The one being examined.
   std::string node_;
+  std::vector<Gpu> usable_gpus_;
   std::vector<Finding> findings_;
 };
 

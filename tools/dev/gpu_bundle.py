@@ -2,28 +2,54 @@
 
 import importlib.util
 import shutil
+import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
+from tools.bazel import isolate
 from tools.dev.workspace import HAS_CUDA, ROOT, ask_bazel
-from tools.package.relocate import BLAS, copy_stripped, toolchain_libraries
+from tools.package import relocate
 
 _LIMIT = 50 << 20
+# The build has isolated these, and leaves that to this file for the others.
+_ISOLATED = [
+    *relocate.PROGRAMS,
+    "lib/libdaglane.so",
+    "python/_core.so",
+    "tests/gpu/channel_end",
+]
+_OTHERS = [
+    *(
+        f"tests/gpu/{each}_test"
+        for each in ["collectives", "cuda_ipc", "edges", "graphs", "nccl", "ops"]
+    ),
+    "tests/gpu/libactors.so",
+    "tests/gpu/standin/libcuda.so.1",
+    "tests/support/libprobe.so",
+    "tools/bench/gpu",
+    "tools/bench/libgpu.so",
+]
+# These stand-ins go where PyTorch's wheels have the real libraries, so only that search finds them.
+_AS_IN_WHEELS = {
+    "tests/gpu/standin/libcublas.so.13": "standin-wheels/nvidia/cu13/lib",
+    "tests/gpu/standin/libnccl.so.2": "standin-wheels/nvidia/nccl/lib",
+}
 _TARGETS = [
     "//:dist",
     "//python:_core.so",
     "//tests/gpu/...",
     "//tests/support:libprobe.so",
     "//tools/bench:gpu",
-    "//tools/bench:libgpu.so",
 ]
 _SOURCES = [
+    "docs/gpu.md",
     "pyproject.toml",
     "tests/conftest.py",
     "tests/support/*.py",
     "tests/support/*.json",
     "tests/gpu/**/*.py",
+    "tools/bench/gpu_torch.py",
 ]
 _PACKAGES = [
     "_pytest",
@@ -45,21 +71,29 @@ def _copy(source: Path, target: Path) -> None:
         shutil.copy(source, target)
 
 
-def _programs() -> dict[str, Path]:
-    """What the targets make, by its path under bazel-bin."""
-    ask_bazel("build", *_TARGETS)
-    made = ask_bazel("cquery", "--output=files", " + ".join(_TARGETS)).split()
-    names = {path.split("/bin/", 1)[1] for path in made if path.startswith("bazel-out/")}
-    unwanted = (".a", ".lo", "/standin_test")
-    return {name: ROOT / "bazel-bin" / name for name in names if not name.endswith(unwanted)}
+def _copy_isolated(source: Path, target: Path, prefix: Path) -> Path:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    subprocess.run([isolate.binutil("strip"), "--strip-unneeded", "-o", target, source], check=True)
+    target.chmod(0o755)
+    isolate.isolate(target, relocate.private_libraries())
+    private, public = (
+        relocate.from_origin(target, prefix / each) for each in (relocate.PRIVATE, "lib")
+    )
+    isolate.set_search_path(target, private, [public])
+    return target
 
 
 def _lay_out(folder: Path) -> None:
     """Makes a checkout's likeness, since the tests find their files by that."""
-    binaries = _programs() | {f"lib/{BLAS.name}": BLAS}
-    loaded = {f"lib/{name}": path for name, path in toolchain_libraries(binaries.values()).items()}
-    for name, source in (binaries | loaded).items():
-        copy_stripped(source, folder / "bazel-bin" / name)
+    ask_bazel("build", *_TARGETS)
+    prefix = folder / "bazel-bin"
+    programs = relocate.copy_programs(prefix, {path: relocate.BUILT / path for path in _ISOLATED})
+    places = {path: prefix / path for path in _OTHERS}
+    places |= {path: folder / place / Path(path).name for path, place in _AS_IN_WHEELS.items()}
+    programs += [
+        _copy_isolated(relocate.BUILT / path, place, prefix) for path, place in places.items()
+    ]
+    relocate.copy_libraries(prefix, programs)
     for source in (path for pattern in _SOURCES for path in ROOT.glob(pattern)):
         _copy(source, folder / source.relative_to(ROOT))
     _copy(ROOT / "python/daglane", folder / "python/daglane")
@@ -76,9 +110,11 @@ def _lay_out(folder: Path) -> None:
 
 def main() -> None:
     if not HAS_CUDA:
-        raise SystemExit("dev: the bundle needs the CUDA 13 Toolkit and NCCL; see docs/gpu.md")
+        raise SystemExit(
+            "dev: the bundle needs the CUDA 13 Toolkit and NCCL's header; see docs/gpu.md"
+        )
     bundle = Path(sys.argv[1])
-    _copy(ROOT / "tests/gpu/check", bundle / "check")
+    _copy(ROOT / "tests/gpu/check.py", bundle / "check")
     with tempfile.TemporaryDirectory() as folder:
         _lay_out(Path(folder))
         size = Path(shutil.make_archive(str(bundle / "files"), "gztar", folder)).stat().st_size

@@ -34,7 +34,7 @@ def _commands(fix: bool) -> list[list[str]]:
         ["ruff", "check", "--no-cache", *python],
         ["ruff", "format", "--no-cache", "--check", *python],
         ["mypy", f"--cache-dir={CACHE}/mypy", *typed],
-        ["shellcheck", "dev", "tools/dev/bazel", "tests/gpu/check", ".ci/run"],
+        ["shellcheck", "dev", "tools/dev/bazel", ".ci/run"],
     ]
 
 

@@ -59,17 +59,32 @@ def _catch2(sanitizer: str = "") -> Counter[str]:
     )
 
 
-def _pytest(python: str, *folders: str) -> Counter[str]:
+def _pytest(python: str, *arguments: str) -> Counter[str]:
     ask_bazel(
         "build",
         "//tests/support:libprobe.so",
         "//tests/support:libshard.so",
+        "//tests/support:old_kernel",
         "//tests/cluster:random_graphs",
-        "//tests/gpu/standin:libraries",
+        "//tests/gpu:for_pytest",
     )
     with tempfile.TemporaryDirectory() as folder:
         report = Path(folder, "report.xml")
-        return _run([python, "-m", "pytest", "--quiet", f"--junitxml={report}", *folders], [report])
+        return _run(
+            [python, "-m", "pytest", "--quiet", f"--junitxml={report}", *arguments], [report]
+        )
+
+
+def _compat() -> Counter[str]:
+    """Programs written for each release. They find the product as a user's do, and its headers so."""
+    os.environ["DAGLANE_INCLUDE"] = f"{ROOT}/core/include:{ROOT}/client/include"
+    alone, with_torch = "--confcutdir=tests/compat", "tests/compat/torch_test.py"
+    plain = _pytest(sys.executable, alone, "tests/compat", f"--ignore={with_torch}")
+    return plain + _pytest(_pytorch_python(), alone, with_torch)
+
+
+def _pytorch_python() -> str:
+    return f"{os.environ['DAGLANE_PYTORCH']}/bin/python"
 
 
 SUITES: dict[str, Callable[[], Counter[str]]] = {
@@ -78,7 +93,8 @@ SUITES: dict[str, Callable[[], Counter[str]]] = {
     "cpp": _catch2,
     "pytest": lambda: _pytest(sys.executable),
     "gpu": lambda: _pytest(sys.executable, "tests/gpu") if HAS_CUDA else Counter(skipped=1),
-    "torch": lambda: _pytest(f"{os.environ['DAGLANE_PYTORCH']}/bin/python", "tests/torch"),
+    "torch": lambda: _pytest(_pytorch_python(), "tests/torch"),
+    "compat": _compat,
     "package": lambda: _pytest(sys.executable, "tests/package"),
 }
 

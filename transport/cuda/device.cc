@@ -17,7 +17,8 @@ absl::StatusOr<int> OrdinalOf(std::string_view uuid) {
     CUuuid found{};
     RETURN_IF_ERROR(Check(cuDeviceGet(&handle, ordinal), "cuDeviceGet"));
     RETURN_IF_ERROR(Check(cuDeviceGetUuid(&found, handle), "cuDeviceGetUuid"));
-    if (FormatGpuUuid(found.bytes) == uuid) return ordinal;
+    // The name may be that of a whole GPU or of a MIG instance.
+    if (uuid.ends_with(FormatGpuUuid(/*prefix=*/"", found.bytes))) return ordinal;
   }
   return 0;
 }
@@ -55,6 +56,12 @@ absl::Status OpenDevice(std::string_view uuid) {
 }
 
 const Device& TheDevice() { return device; }
+
+int DriverMajorVersion() {
+  int version = 0;
+  cuDriverGetVersion(&version);
+  return version / 1000;
+}
 
 absl::Status Check(CUresult result, std::string_view function) {
   if (result == CUDA_SUCCESS) [[likely]] {

@@ -1,7 +1,8 @@
 // The one GPU that this process sends and receives on, and how its driver is called.
 //
 // The backend uses the driver's API alone, in the GPU's primary context. So it shares memory and
-// streams with whatever copy of the CUDA runtime the actor uses, and needs none itself.
+// streams with whatever copy of the CUDA runtime the actor uses, and needs none itself. It
+// calls only functions that a driver for CUDA 12.0 has.
 #pragma once
 
 #include <cuda.h>
@@ -33,6 +34,9 @@ struct Device {
 // the first that it sees is used.
 absl::Status OpenDevice(std::string_view uuid);
 const Device& TheDevice();
+
+// That of the newest CUDA that the driver supports, such as 12.
+int DriverMajorVersion();
 
 absl::Status Check(CUresult result, std::string_view function);
 

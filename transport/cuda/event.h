@@ -1,9 +1,7 @@
 // Ordering streams, and waiting for them from the host.
 #pragma once
 
-#include <chrono>
 #include <memory>
-#include <string>
 
 #include "absl/functional/function_ref.h"
 #include "transport/cuda/device.h"
@@ -14,10 +12,6 @@ namespace daglane::cuda {
 class Event {
  public:
   static absl::StatusOr<Event> Create();
-
-  // One that other processes can import, by the `handle` that it sets.
-  static absl::StatusOr<Event> Export(std::string& handle);
-  static absl::StatusOr<Event> Import(std::string_view handle);
 
   Event() = default;
 
@@ -35,15 +29,22 @@ class Event {
   absl::Status Wait() const;
 
  private:
-  Event(CUevent event, void (*release)(CUevent)) : event_(event, release) {}
+  struct Destroy {
+    void operator()(CUevent event) const { CUDA_CALL(cuEventDestroy, event).IgnoreError(); }
+  };
 
-  std::unique_ptr<CUevent_st, void (*)(CUevent)> event_{nullptr, nullptr};
+  explicit Event(CUevent event) : event_(event) {}
+
+  std::unique_ptr<CUevent_st, Destroy> event_;
 };
 
 // A new event after the stream's work so far.
 absl::StatusOr<Event> EndOf(CUstream stream);
 
-// Waits for that work.
+// Makes the later work of one stream wait for the work so far of another.
+absl::Status Follow(CUstream later, CUstream earlier);
+
+// Waits for a stream's work so far.
 absl::Status Drain(CUstream stream);
 
 // Waits until `done` is true or fails. The driver's own waits are never used, since nothing could

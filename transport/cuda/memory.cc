@@ -1,6 +1,7 @@
 #include "transport/cuda/memory.h"
 
 #include <algorithm>
+#include <limits>
 
 #include "core/text.h"
 
@@ -22,8 +23,8 @@ absl::StatusOr<Buffer> Buffer::Allocate(size_t bytes, CUstream stream) {
   return buffer;
 }
 
-Buffer::~Buffer() {
-  if (address_ != 0) CUDA_CALL(cuMemFreeAsync, address_, TheDevice().compute).IgnoreError();
+void Buffer::FreeOn(CUstream stream) {
+  if (address_ != 0) CUDA_CALL(cuMemFreeAsync, std::exchange(address_, 0), stream).IgnoreError();
 }
 
 Tensor TensorAt(CUdeviceptr address, DType dtype, Dims shape, daglane_object* keeper,
@@ -99,6 +100,15 @@ void Unpack(std::span<const TensorDescription> descriptions, CUdeviceptr slot,
 }
 
 absl::Status CopyRuns(Runs to, Runs from, size_t bytes, size_t count) {
+  // The driver's copies of several runs take no larger pitch. Runs so far apart are few.
+  constexpr size_t kLargestPitch = std::numeric_limits<int32_t>::max();
+  if (count == 1 || std::max(to.pitch, from.pitch) > kLargestPitch) {
+    for (size_t run = 0; run < count; ++run) {
+      RETURN_IF_ERROR(CUDA_CALL(cuMemcpyDtoDAsync, to.start + (run * to.pitch),
+                                from.start + (run * from.pitch), bytes, TheDevice().compute));
+    }
+    return absl::OkStatus();
+  }
   const CUDA_MEMCPY2D copy{.srcMemoryType = CU_MEMORYTYPE_DEVICE,
                            .srcDevice = from.start,
                            .srcPitch = from.pitch,
@@ -107,7 +117,10 @@ absl::Status CopyRuns(Runs to, Runs from, size_t bytes, size_t count) {
                            .dstPitch = to.pitch,
                            .WidthInBytes = bytes,
                            .Height = count};
-  return CUDA_CALL(cuMemcpy2DAsync, &copy, TheDevice().compute);
+  if (CUDA_CALL(cuMemcpy2DAsync, &copy, TheDevice().compute).ok()) return absl::OkStatus();
+  // That may refuse a pitch that cuMemAllocPitch did not choose. This takes any. It runs on the
+  // default stream, which is the compute stream, and within a GPU the host does not wait for it.
+  return CUDA_CALL(cuMemcpy2DUnaligned, &copy);
 }
 
 }  // namespace daglane::cuda

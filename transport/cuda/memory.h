@@ -26,7 +26,10 @@ class Buffer {
     std::swap(size_, other.size_);
     return *this;
   }
-  ~Buffer();
+  ~Buffer() { FreeOn(TheDevice().compute); }
+
+  // Frees it in the order of that stream instead.
+  void FreeOn(CUstream stream);
 
   CUdeviceptr address() const { return address_; }
   size_t size() const { return size_; }

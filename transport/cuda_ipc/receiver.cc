@@ -1,6 +1,5 @@
 #include <bit>
 
-#include "absl/cleanup/cleanup.h"
 #include "transport/cuda/memory.h"
 #include "transport/cuda_ipc/channel.h"
 #include "transport/cuda_ipc/slot_table.h"
@@ -12,32 +11,33 @@ absl::Status Damaged() { return absl::InternalError("a slot on the GPU arrived d
 
 class Receiver final : public TensorReceiver {
  public:
-  Receiver(Route route, std::shared_ptr<SlotTable> table)
-      : route_(std::move(route)), table_(std::move(table)), blocks_(table_->size()) {}
+  explicit Receiver(Route route) : route_(std::move(route)) {}
 
   absl::Status Connect() override {
-    RETURN_IF_ERROR(table_->Connect(route_.link));
+    ASSIGN_OR_RETURN(table_, SlotTable::Receive(route_.link, route_.depth));
+    blocks_.resize(table_->size());
     return TakeBlocks(route_.depth);
   }
 
-  absl::Status Receive(int64_t word, std::span<const TensorDescription> descriptions,
-                       std::vector<Tensor>& tensors) override {
-    const auto note = std::bit_cast<Note>(word);
-    if (note.slot >= table_->size()) return Damaged();
-    const absl::Cleanup ring = [this] {
-      if (table_->board().writer_waiting != 0) route_.peer_doorbell->Ring();
-    };
+  absl::Status Begin(int64_t note, std::span<const TensorDescription> /*descriptions*/) override {
+    note_ = std::bit_cast<Note>(note);
+    return note_.slot < table_->size() ? absl::OkStatus() : Damaged();
+  }
+
+  bool Arrived() const override { return table_->state(note_.slot).filled == note_.number; }
+
+  absl::Status Finish(std::span<const TensorDescription> descriptions,
+                      std::vector<Tensor>& tensors) override {
     const bool may_view = table_->has_spare();
-    const absl::Status taken = TakeBlocks(note.blocks);
-    const SharedBlock* block = blocks_[note.slot].get();
+    const absl::Status taken = TakeBlocks(note_.blocks);
+    const SharedBlock* block = blocks_[note_.slot].get();
     // It ends with this call, unless the tensors view the slot.
-    const auto lease = Pooled<Lease>::Make(table_, note.slot, blocks_[note.slot]);
-    RETURN_IF_ERROR(table_->Follow(note.slot));
+    const auto lease = Pooled<Lease>::Make(table_, note_.slot, blocks_[note_.slot], note_.number);
     RETURN_IF_ERROR(taken);
     ASSIGN_OR_RETURN(const size_t bytes, cuda::PackedSize(descriptions));
     if (block == nullptr || bytes > block->size()) return Damaged();
     if (may_view) {
-      cuda::Unpack(descriptions, block->address(), lease.object(), note.shared != 0, tensors);
+      cuda::Unpack(descriptions, block->address(), lease.object(), note_.shared != 0, tensors);
       return absl::OkStatus();
     }
     CUstream stream = cuda::TheDevice().compute;
@@ -67,13 +67,14 @@ class Receiver final : public TensorReceiver {
   std::shared_ptr<SlotTable> table_;
   std::vector<std::shared_ptr<SharedBlock>> blocks_;
   uint32_t blocks_taken_ = 0;
+  // Of the value that is arriving.
+  Note note_{};
 };
 
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<TensorReceiver>> OpenReceiver(Route route) {
-  ASSIGN_OR_RETURN(auto table, SlotTable::Open(route.link, route.depth, /*writes=*/false));
-  return std::make_unique<Receiver>(std::move(route), std::move(table));
+  return std::make_unique<Receiver>(std::move(route));
 }
 
 }  // namespace daglane::cuda_ipc

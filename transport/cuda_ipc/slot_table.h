@@ -1,74 +1,82 @@
 // What the two ends of a cuda_ipc channel share.
 //
 // The writer allocates the slots and passes each as a descriptor, so it can grow one without asking
-// the reader. Each end has an event for each slot. A wait sees only an event's latest record, so an
-// end records its event, then hands the slot over through host memory, and only then does the other
-// wait. The writer hands over by announcing the value, and the reader by letting go of its hold.
+// the reader. It numbers the values that it sends. When an end's stream has finished with a value's
+// slot, that stream writes the value's number into host memory, and the other end's host leaves the
+// slot alone until it has seen the number there. So neither stream ever waits for the other
+// process, and the death of one cannot make the other use an unfinished slot.
 #pragma once
 
 #include <array>
 #include <atomic>
 #include <memory>
-#include <vector>
+#include <optional>
 
-#include "transport/cuda/event.h"
+#include "transport/cuda/pinned_mapping.h"
 #include "transport/cuda_ipc/shared_block.h"
 #include "transport/link.h"
-#include "transport/shared_memory.h"
 #include "transport/shm/layout.h"
 
 namespace daglane::cuda_ipc {
 
-// The counts mean what they do in a shared-memory channel.
-struct Board {
-  std::atomic<uint32_t> writer_waiting;
-  std::array<shm::HolderCount, 64> holders;
+struct SlotState {
+  // This means what it does in a shared-memory channel.
+  std::atomic<uint32_t> holders;
+  // The number of the latest value that the writer's stream has put in the slot.
+  std::atomic<uint32_t> filled;
+  // The number of the latest value that the reader's stream has finished with.
+  std::atomic<uint32_t> emptied;
 };
 
 // What the writer announces with a value.
 struct Note {
-  uint16_t slot;
+  uint8_t slot;
   // The writer still holds the tensor, so the reader must not change it.
-  uint16_t shared;
+  uint8_t shared;
   // How many blocks it has passed so far.
-  uint32_t blocks;
+  uint16_t blocks;
+  uint32_t number;
 };
 
-// One end's events and its view of the board. It outlives that end if a tensor is kept.
+// One end's view of the slots' states. It outlives that end if a tensor is kept.
 class SlotTable {
  public:
-  // Sends this end's greeting. The writer makes the board.
-  static absl::StatusOr<std::shared_ptr<SlotTable>> Open(const Link& link, int depth, bool writes);
-  // Takes the other end's.
-  absl::Status Connect(const Link& link);
+  // The writer makes the table and sends it, and the reader receives it.
+  static absl::StatusOr<std::shared_ptr<SlotTable>> Create(const Link& link, int depth);
+  static absl::StatusOr<std::shared_ptr<SlotTable>> Receive(const Link& link, int depth);
 
-  uint32_t size() const { return static_cast<uint32_t>(own_.size()); }
-  Board& board() const { return *reinterpret_cast<Board*>(board_.data()); }
+  SlotTable(std::unique_ptr<cuda::PinnedMapping> memory, uint32_t size)
+      : memory_(std::move(memory)), size_(size) {}
+  // Waits for the compute stream, which may yet write to the table.
+  ~SlotTable();
+
+  uint32_t size() const { return size_; }
+  SlotState& state(uint32_t slot) const { return memory_->As<States>()[slot]; }
   bool has_spare() const { return lent_.load(std::memory_order_relaxed) < shm::kSpareSlots; }
 
-  // This end's work so far is all that it will do with the slot.
-  absl::Status Finish(uint32_t slot) const { return own_[slot].Record(cuda::TheDevice().compute); }
-  // This end's later work comes after the other's Finish.
-  absl::Status Follow(uint32_t slot) const {
-    return peer_[slot].Precede(cuda::TheDevice().compute);
+  // Sets one of a state's numbers after the compute stream's work so far.
+  absl::Status Signal(const std::atomic<uint32_t>& word, uint32_t number) const {
+    return memory_->Signal(cuda::TheDevice().compute, word, number);
   }
 
  private:
   friend class Lease;
 
-  absl::Status MapBoard(const UniqueFd& file);
+  using States = std::array<SlotState, 64>;
 
-  bool writes_ = false;
-  Mapping board_;
-  std::vector<cuda::Event> own_;
-  std::vector<cuda::Event> peer_;
+  static absl::StatusOr<std::shared_ptr<SlotTable>> Open(const UniqueFd& file, int depth);
+
+  std::unique_ptr<cuda::PinnedMapping> memory_;
+  uint32_t size_;
   std::atomic<int> lent_ = 0;
 };
 
 // Takes over one hold on a slot, for the tensors that lie in it.
 class Lease {
  public:
-  Lease(std::shared_ptr<SlotTable> table, uint32_t slot, std::shared_ptr<SharedBlock> block);
+  // The reader gives the `number` of the value that it has received.
+  Lease(std::shared_ptr<SlotTable> table, uint32_t slot, std::shared_ptr<SharedBlock> block,
+        std::optional<uint32_t> number = std::nullopt);
   Lease(const Lease&) = delete;
   Lease& operator=(const Lease&) = delete;
   ~Lease();
@@ -83,6 +91,7 @@ class Lease {
   std::shared_ptr<SlotTable> table_;
   uint32_t slot_;
   std::shared_ptr<SharedBlock> block_;
+  std::optional<uint32_t> number_;
   bool holding_ = true;
 };
 

@@ -130,6 +130,17 @@ absl::Status Group::RunOut(const Collective& collective, const Tensor& in, const
   return board_.Break(absl::ResourceExhaustedError("out of memory"));
 }
 
+absl::Status Group::Confirm() {
+  RETURN_IF_ERROR(board_.PostToAll(true));
+  for (int rank = 0; rank < board_.size(); ++rank) {
+    if (rank == board_.rank()) continue;
+    ASSIGN_OR_RETURN(const Value word, board_.Take(rank));
+    if (word.kind() != Kind::kBool)
+      return board_.Break(absl::InternalError("the ranks are out of step"));
+  }
+  return absl::OkStatus();
+}
+
 void Group::Leave(const Value& outcome) {
   std::ranges::fill(proposals_, Value());
   Value word = Value::List({});

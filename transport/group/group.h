@@ -5,8 +5,8 @@
 //   true, or an error     It is ready, or an argument failed. Nobody blocks on this, and unless all
 //                         are ready the meeting ends here.
 //   for each collective   A Proposal, or as a string why it has none. If all agree, the data
-//   follows. a list                It has left its task, with the message of its failure if it had
-//   one.
+//                         follows, or if NCCL carries that, true once it has arrived.
+//   a list                It has left its task, with the message of its failure if it had one.
 //
 // Every rank hears the same and so decides the same. Only a failure of the channels themselves puts
 // them out of step, and that ends the graph.
@@ -45,6 +45,10 @@ class Group final : public Membership {
                              bool offers_gpu);
   // The second half, in host memory. See algorithms.h.
   absl::Status RunOut(const Collective& collective, const Tensor& in, const Tensor& out);
+
+  // Or if the GPUs have run the second half, says that this rank's has finished, and waits to hear
+  // that of the others.
+  absl::Status Confirm();
 
   // With what the task returned.
   void Leave(const Value& outcome);

@@ -29,8 +29,8 @@ class Sender final : public TensorSender {
     }
     RETURN_IF_ERROR(slot->computed.Record(TheDevice().compute));
     RETURN_IF_ERROR(slot->computed.Precede(TheDevice().transfer));
-    RETURN_IF_ERROR(announce(0));
-    const absl::Status sent = rank_.Transfer(Rank::Direction::kSend, peer_, *slot, bytes);
+    RETURN_IF_ERROR(announce(rank_.NextTrailer()));
+    const absl::Status sent = rank_.Send(peer_, *slot, bytes);
     if (!sent.ok()) rank_.Fail(sent).IgnoreError();
     return absl::OkStatus();
   }
@@ -43,33 +43,44 @@ class Sender final : public TensorSender {
 
 class Receiver final : public TensorReceiver {
  public:
-  Receiver(Rank& rank, int peer, Slots slots)
-      : rank_(rank), peer_(peer), slots_(std::move(slots)) {}
+  Receiver(Rank& rank, int peer, Slots slots, std::unique_ptr<cuda::PinnedMapping> memory)
+      : rank_(rank), peer_(peer), slots_(std::move(slots)), memory_(std::move(memory)) {}
 
-  absl::Status Receive(int64_t /*note*/, std::span<const TensorDescription> descriptions,
-                       std::vector<Tensor>& tensors) override {
-    if (const absl::Status posted = Post(descriptions); !posted.ok()) return rank_.Fail(posted);
-    const auto lease = Pooled<Lease>::Make(latest_);
-    cuda::Unpack(descriptions, latest_->memory.address(), lease.object(), /*read_only=*/false,
-                 tensors);
-    return absl::OkStatus();
+  absl::Status Begin(int64_t note, std::span<const TensorDescription> descriptions) override {
+    expected_trailer_ = note;
+    const absl::Status posted = Post(descriptions);
+    return posted.ok() ? posted : rank_.Fail(posted);
   }
 
-  absl::Status Await() override {
-    return std::exchange(latest_, nullptr)->transferred.Precede(TheDevice().compute);
+  // If this rank was aborted, it may have skipped the value and still taken the trailer. So that is
+  // asked second.
+  bool Arrived() const override { return trailer() == expected_trailer_ && !rank_.has_failed(); }
+
+  absl::Status Finish(std::span<const TensorDescription> descriptions,
+                      std::vector<Tensor>& tensors) override {
+    const auto lease = Pooled<Lease>::Make(std::move(arriving_));
+    const Slot& slot = *lease->slot();
+    cuda::Unpack(descriptions, slot.memory.address(), lease.object(), /*read_only=*/false, tensors);
+    // It has passed, but the driver's pool knows only of the order that events give.
+    return slot.transferred.Precede(TheDevice().compute);
   }
 
  private:
+  const std::atomic<int64_t>& trailer() const { return memory_->As<std::atomic<int64_t>>(); }
+
   absl::Status Post(std::span<const TensorDescription> descriptions) {
     ASSIGN_OR_RETURN(const size_t bytes, cuda::PackedSize(descriptions));
-    ASSIGN_OR_RETURN(latest_, slots_.Take(bytes));
-    return rank_.Transfer(Rank::Direction::kReceive, peer_, *latest_, bytes);
+    ASSIGN_OR_RETURN(arriving_, slots_.Take(bytes));
+    return rank_.Receive(peer_, *arriving_, bytes, memory_->OnDevice(&trailer()));
   }
 
   Rank& rank_;
   int peer_;
   Slots slots_;
-  std::shared_ptr<Slot> latest_;
+  // Where each trailer lands.
+  std::unique_ptr<cuda::PinnedMapping> memory_;
+  int64_t expected_trailer_ = 0;
+  std::shared_ptr<Slot> arriving_;
 };
 
 }  // namespace
@@ -81,7 +92,8 @@ absl::StatusOr<std::unique_ptr<TensorSender>> OpenSender(Rank& rank, const Route
 
 absl::StatusOr<std::unique_ptr<TensorReceiver>> OpenReceiver(Rank& rank, const Route& route) {
   ASSIGN_OR_RETURN(Slots slots, Slots::Create(route, TheDevice().transfer));
-  return std::make_unique<Receiver>(rank, route.peer_rank, std::move(slots));
+  ASSIGN_OR_RETURN(auto memory, cuda::PinnedMapping::Create(sizeof(int64_t)));
+  return std::make_unique<Receiver>(rank, route.peer_rank, std::move(slots), std::move(memory));
 }
 
 }  // namespace daglane::nccl

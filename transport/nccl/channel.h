@@ -1,5 +1,5 @@
 // The path for tensors between two GPUs. One value's tensors are packed into a slot, and cross in
-// one send. Neither host waits for it.
+// one send, on a stream of its own. The writer goes on without waiting for it.
 #pragma once
 
 #include "transport/nccl/rank.h"

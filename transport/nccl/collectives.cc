@@ -41,20 +41,15 @@ absl::Status Repack(Way way, CUdeviceptr tensor, const Blocks& blocks, CUdevicep
   return absl::OkStatus();
 }
 
-absl::Status Follow(CUstream later, CUstream earlier) {
-  ASSIGN_OR_RETURN(const cuda::Event end, cuda::EndOf(earlier));
-  return end.Precede(later);
-}
-
 }  // namespace
 
 absl::Status Rank::RunOut(const Collective& collective, const Tensor& in, const Tensor& out) {
   // The other ranks have gone ahead, so any failure leaves them out of step.
-  const absl::Status enqueued = Enqueue(collective, in, out);
-  return enqueued.ok() ? enqueued : Fail(enqueued);
+  const absl::Status ran = RunAndWait(collective, in, out);
+  return ran.ok() ? ran : Fail(ran);
 }
 
-absl::Status Rank::Enqueue(const Collective& collective, const Tensor& in, const Tensor& out) {
+absl::Status Rank::RunAndWait(const Collective& collective, const Tensor& in, const Tensor& out) {
   CUstream compute = TheDevice().compute;
   const Blocks from = collective.InputBlocks(in);
   const Blocks to = collective.OutputBlocks(out);
@@ -79,10 +74,13 @@ absl::Status Rank::Enqueue(const Collective& collective, const Tensor& in, const
     const size_t own = permutes ? 0 : rank_ * to.bytes();
     RETURN_IF_ERROR(CUDA_CALL(cuMemcpyDtoDAsync, target + own, source + own, to.bytes(), compute));
   }
-  RETURN_IF_ERROR(Follow(TheDevice().transfer, compute));
+  RETURN_IF_ERROR(cuda::Follow(TheDevice().transfer, compute));
   RETURN_IF_ERROR(
       Complete([&] { return Post(collective, in.dtype(), source, target, from.bytes()); }));
-  RETURN_IF_ERROR(Follow(compute, TheDevice().transfer));
+  ASSIGN_OR_RETURN(const cuda::Event end, cuda::EndOf(TheDevice().transfer));
+  // If a peer dies, the graph's end aborts the communicator, which ends this wait.
+  RETURN_IF_ERROR(end.Wait());
+  RETURN_IF_ERROR(Check());
   return to.count > 1 ? Repack(Way::kUnpack, cuda::AddressOf(out.raw().data), to, target)
                       : absl::OkStatus();
 }
@@ -93,14 +91,14 @@ ncclResult_t Rank::Post(const Collective& collective, DType dtype, CUdeviceptr i
   const void* from = cuda::PointerTo(in);
   void* to = cuda::PointerTo(out);
   if (collective.reduces()) {
-    const auto reduce = collective.splits() ? ncclReduceScatter : ncclAllReduce;
+    const auto reduce = collective.splits() ? api_.reduce_scatter : api_.all_reduce;
     return reduce(from, to, bytes / SizeOf(dtype), TypeOf(dtype), OpOf(collective.reduce),
                   communicator_, stream);
   }
   if (collective.op == CollectiveOp::kAllGather)
-    return ncclAllGather(from, to, bytes, ncclUint8, communicator_, stream);
+    return api_.all_gather(from, to, bytes, ncclUint8, communicator_, stream);
   if (collective.op == CollectiveOp::kBroadcast)
-    return ncclBroadcast(from, to, bytes, ncclUint8, collective.root, communicator_, stream);
+    return api_.broadcast(from, to, bytes, ncclUint8, collective.root, communicator_, stream);
   return Grouped([&] {
     ncclResult_t result = ncclSuccess;
     for (int peer = 0; peer < size_; ++peer) {

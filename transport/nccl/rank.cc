@@ -1,29 +1,35 @@
 #include "transport/nccl/rank.h"
 
-#include <algorithm>
+#include <array>
+#include <bit>
 
+#include "absl/cleanup/cleanup.h"
+#include "absl/strings/str_split.h"
 #include "transport/nccl/channel.h"
 
 namespace daglane::nccl {
-namespace {
 
-absl::Status ToStatus(ncclResult_t result) {
+absl::Status Rank::ToStatus(ncclResult_t result) const {
   if (IsUnderWay(result)) return absl::OkStatus();
-  const std::string_view detail = ncclGetLastError(nullptr);
-  return absl::InternalError(absl::StrCat("NCCL failed: ", ncclGetErrorString(result),
+  const std::string_view detail = api_.get_last_error(nullptr);
+  return absl::InternalError(absl::StrCat("NCCL failed: ", api_.get_error_string(result),
                                           detail.empty() ? "" : ": ", detail));
 }
 
-}  // namespace
-
+// An invitation is NCCL's ID, then the version of the inviter's NCCL, a space, and its path.
 absl::StatusOr<std::string> Rank::Invite() {
   const cuda::InContext in_context;
   ncclUniqueId id{};
-  RETURN_IF_ERROR(ToStatus(ncclGetUniqueId(&id)));
-  return std::string(id.internal, sizeof id.internal);
+  RETURN_IF_ERROR(ToStatus(api_.get_unique_id(&id)));
+  return absl::StrCat(std::string_view(id.internal, sizeof id.internal), api_.version, " ",
+                      api_.path);
 }
 
 absl::StatusOr<std::unique_ptr<TensorSender>> Rank::OpenSender(Route route) {
+  if (const std::scoped_lock lock(mutex_); trailer_ == nullptr) {
+    ASSIGN_OR_RETURN(trailer_, cuda::PinnedMapping::Create(sizeof(Trailer)));
+    trailer_->As<Trailer>().key = key_;
+  }
   routes_.emplace(Direction::kSend, route.peer_rank);
   return nccl::OpenSender(*this, route);
 }
@@ -35,13 +41,21 @@ absl::StatusOr<std::unique_ptr<TensorReceiver>> Rank::OpenReceiver(Route route) 
 
 absl::Status Rank::Join(std::string_view invitation) {
   ncclUniqueId id{};
-  if (invitation.size() != sizeof id.internal)
+  if (invitation.size() < sizeof id.internal)
     return absl::InternalError("a communicator's invitation arrived damaged");
-  std::ranges::copy(invitation, id.internal);
+  invitation.copy(id.internal, sizeof id.internal);
+  const std::pair<std::string_view, std::string_view> inviter =
+      absl::StrSplit(invitation.substr(sizeof id.internal), absl::MaxSplits(' ', 1));
+  if (inviter.first != api_.version) {
+    return absl::FailedPreconditionError(absl::StrCat(
+        "it has NCCL ", api_.version, " from ", api_.path, ", but the first rank has NCCL ",
+        inviter.first, " from ", inviter.second,
+        ". Every rank needs the same version, so give all the actors one py_executable."));
+  }
   ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
   config.blocking = 0;
-  RETURN_IF_ERROR(
-      Complete([&] { return ncclCommInitRankConfig(&communicator_, size_, id, rank_, &config); }));
+  RETURN_IF_ERROR(Complete(
+      [&] { return api_.comm_init_rank_config(&communicator_, size_, id, rank_, &config); }));
   return WarmRoutes();
 }
 
@@ -49,7 +63,8 @@ absl::Status Rank::Join(std::string_view invitation) {
 absl::Status Rank::WarmRoutes() {
   if (routes_.empty()) return absl::OkStatus();
   CUstream stream = cuda::TheDevice().transfer;
-  ASSIGN_OR_RETURN(const cuda::Buffer bytes, cuda::Buffer::Allocate(routes_.size(), stream));
+  ASSIGN_OR_RETURN(cuda::Buffer bytes, cuda::Buffer::Allocate(routes_.size(), stream));
+  const absl::Cleanup free_bytes = [&] { bytes.FreeOn(stream); };
   auto post_all = [&] {
     ncclResult_t result = ncclSuccess;
     for (CUdeviceptr address = bytes.address(); const auto& [direction, peer] : routes_) {
@@ -59,30 +74,47 @@ absl::Status Rank::WarmRoutes() {
   };
   RETURN_IF_ERROR(Complete([&] { return Grouped(post_all); }));
   ASSIGN_OR_RETURN(const cuda::Event end, cuda::EndOf(stream));
-  RETURN_IF_ERROR(end.Precede(cuda::TheDevice().compute));
   return cuda::Poll([&]() -> absl::StatusOr<bool> {
     RETURN_IF_ERROR(Check());
     return end.Passed();
   });
 }
 
-absl::Status Rank::Transfer(Direction direction, int peer, const Slot& slot, size_t bytes) {
-  RETURN_IF_ERROR(Complete([&] { return Post(direction, peer, slot.memory.address(), bytes); }));
-  return slot.transferred.Record(cuda::TheDevice().transfer);
+int64_t Rank::NextTrailer() const {
+  return std::bit_cast<int64_t>(std::array{num_sent_ + 1, key_});
+}
+
+absl::Status Rank::Send(int peer, const Slot& slot, size_t bytes) {
+  CUstream stream = cuda::TheDevice().transfer;
+  const Trailer& trailer = trailer_->As<Trailer>();
+  RETURN_IF_ERROR(trailer_->Signal(stream, trailer.number, ++num_sent_));
+  RETURN_IF_ERROR(Transfer(Direction::kSend, peer, slot.memory.address(), bytes));
+  RETURN_IF_ERROR(slot.transferred.Record(stream));
+  return Transfer(Direction::kSend, peer, trailer_->OnDevice(&trailer), sizeof trailer);
+}
+
+absl::Status Rank::Receive(int peer, const Slot& slot, size_t bytes, CUdeviceptr trailer) {
+  RETURN_IF_ERROR(Transfer(Direction::kReceive, peer, slot.memory.address(), bytes));
+  RETURN_IF_ERROR(slot.transferred.Record(cuda::TheDevice().transfer));
+  return Transfer(Direction::kReceive, peer, trailer, sizeof(Trailer));
+}
+
+absl::Status Rank::Transfer(Direction direction, int peer, CUdeviceptr address, size_t bytes) {
+  return Complete([&] { return Post(direction, peer, address, bytes); });
 }
 
 ncclResult_t Rank::Post(Direction direction, int peer, CUdeviceptr address, size_t bytes) const {
   void* memory = cuda::PointerTo(address);
   CUstream stream = cuda::TheDevice().transfer;
   return direction == Direction::kSend
-             ? ncclSend(memory, bytes, ncclUint8, peer, communicator_, stream)
-             : ncclRecv(memory, bytes, ncclUint8, peer, communicator_, stream);
+             ? api_.send(memory, bytes, ncclUint8, peer, communicator_, stream)
+             : api_.recv(memory, bytes, ncclUint8, peer, communicator_, stream);
 }
 
-ncclResult_t Rank::Grouped(absl::FunctionRef<ncclResult_t()> post) {
-  if (const ncclResult_t started = ncclGroupStart(); started != ncclSuccess) return started;
+ncclResult_t Rank::Grouped(absl::FunctionRef<ncclResult_t()> post) const {
+  if (const ncclResult_t started = api_.group_start(); started != ncclSuccess) return started;
   const ncclResult_t posted = post();
-  const ncclResult_t ended = ncclGroupEnd();
+  const ncclResult_t ended = api_.group_end();
   return IsUnderWay(posted) ? ended : posted;
 }
 
@@ -104,7 +136,7 @@ absl::Status Rank::Complete(absl::FunctionRef<ncclResult_t()> call) {
 absl::StatusOr<bool> Rank::Settled() {
   ncclResult_t state = ncclSuccess;
   if (failure_.ok() && communicator_ != nullptr) {
-    failure_ = ToStatus(ncclCommGetAsyncError(communicator_, &state));
+    failure_ = ToStatus(api_.comm_get_async_error(communicator_, &state));
     failure_.Update(ToStatus(state));
   }
   RETURN_IF_ERROR(failure_);
@@ -120,6 +152,8 @@ absl::Status Rank::Check() {
 absl::Status Rank::Fail(const absl::Status& cause) {
   const std::scoped_lock lock(mutex_);
   failure_.Update(cause);
+  has_failed_ = true;
+  if (trailer_ != nullptr) trailer_->As<Trailer>().key = 0;
   // Either this or the watchdog's report may reach the client first, so they say the same.
   return {static_cast<absl::StatusCode>(ErrorCode::kChannelFailed),
           absl::StrCat("the actor lost its communicator: ", failure_.message())};
@@ -129,14 +163,7 @@ void Rank::Abort() {
   const cuda::InContext in_context;
   Fail(absl::CancelledError("the communicator was aborted")).IgnoreError();
   // Nobody else touches the communicator from here on.
-  if (communicator_ == nullptr) return;
-  if (const absl::StatusOr<cuda::Event> end = cuda::EndOf(cuda::TheDevice().transfer); end.ok()) {
-    const auto deadline = std::chrono::steady_clock::now() + kAbortGrace;
-    cuda::Poll([&] {
-      return std::chrono::steady_clock::now() < deadline ? end->Passed() : true;
-    }).IgnoreError();
-  }
-  ncclCommAbort(std::exchange(communicator_, nullptr));
+  if (communicator_ != nullptr) api_.comm_abort(std::exchange(communicator_, nullptr));
 }
 
 }  // namespace daglane::nccl

@@ -6,6 +6,13 @@
 
 namespace daglane::nccl {
 
+Slot::~Slot() {
+  if (transferred.Passed().value_or(true)) return;
+  // The compute stream must not wait for a transfer, since that waits for a peer.
+  CUstream transfer = cuda::TheDevice().transfer;
+  if (cuda::Follow(transfer, cuda::TheDevice().compute).ok()) memory.FreeOn(transfer);
+}
+
 absl::StatusOr<Slots> Slots::Create(const Route& route, CUstream filler) {
   Slots slots(route, filler);
   while (slots.entries_.size() < slots.depth_) {
@@ -26,7 +33,10 @@ absl::StatusOr<std::shared_ptr<Slot>> Slots::Take(size_t bytes) {
     if (idle || chosen == nullptr || entry->last_use < chosen->last_use) chosen = &*entry;
   }
   // Kept tensors must not take from the depth. Past the spares, a slot is left to its tensors.
-  if (!idle && unleased < depth_) {
+  //
+  // A sender takes a new slot rather than make its compute stream wait for a peer. The channel's
+  // depth bounds how many it has under way.
+  if (!idle && (unleased < depth_ || filler_ == cuda::TheDevice().compute)) {
     ASSIGN_OR_RETURN(std::shared_ptr<Slot> slot, NewSlot(bytes));
     if (entries_.size() == depth_ + shm::kSpareSlots) {
       entries_.erase(std::ranges::min_element(entries_, {}, [](const Entry& entry) {

@@ -13,7 +13,7 @@ namespace daglane::nccl {
 
 struct Slot {
   // Its memory is freed after its last transfer.
-  ~Slot() { transferred.Precede(cuda::TheDevice().compute).IgnoreError(); }
+  ~Slot();
 
   cuda::Buffer memory;
   // The end of each stream's latest turn.

@@ -111,7 +111,7 @@ absl::StatusOr<Method> BuiltInOp(std::string_view name, std::optional<int64_t> d
                                  GpuBackend* gpu) {
   const OpSignature* signature = FindOp(name);
   if (signature == nullptr) return BadArgument("there is no built-in op ", Quote(name), ".");
-  if (gpu != nullptr) {
+  if (gpu != nullptr && signature->op != Op::kIdentity) {
     RETURN_IF_ERROR(gpu->Prepare(signature->op));
   } else if (signature->op == Op::kLinear) {
     RETURN_IF_ERROR(LoadBlas());

@@ -1,9 +1,10 @@
-// The stand-in's one module: the product's own kernels, compiled for the processor. It runs a
-// grid's threads one after another, last first.
+// The stand-in's kernels: the product's own, compiled for the processor, and the few that tests
+// use. It runs a grid's threads one after another, last first.
 #include <cuda_fp16.h>
 
 #include <cstring>
 #include <map>
+#include <span>
 #include <vector>
 
 #include "tests/gpu/standin/driver.h"
@@ -20,6 +21,34 @@ thread_local uint3 gridDim, blockDim, blockIdx, threadIdx;
 
 namespace standin = daglane::standin;
 namespace kernels = daglane::worker::kernels;
+
+namespace {
+
+// That of the kernel that this thread is running.
+thread_local CUcontext running_context = nullptr;
+
+// The one in tests/gpu/actors.cc, which is only ever given a bad address.
+void WriteWord(uint64_t /*address*/) { running_context->fault = CUDA_ERROR_ILLEGAL_ADDRESS; }
+
+int8_t* ElementsAt(CUdeviceptr address, size_t size) {
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  return static_cast<int8_t*>(StandinHostAddress(reinterpret_cast<void*>(address), size));
+}
+
+}  // namespace
+
+CUresult StandinRelu(CUdeviceptr out, CUdeviceptr in, size_t size, CUstream stream) {
+  return standin::Enqueue(stream, [=] {
+    std::ranges::transform(std::span(ElementsAt(in, size), size), ElementsAt(out, size),
+                           [](int8_t each) { return std::max<int8_t>(each, 0); });
+  });
+}
+
+CUresult StandinAssert(CUdeviceptr condition, CUstream stream) {
+  return standin::Enqueue(stream, [=, context = standin::CurrentContext()] {
+    if (*ElementsAt(condition, 1) == 0) context->fault = CUDA_ERROR_ASSERT;
+  });
+}
 
 // NOLINTNEXTLINE(readability-identifier-naming)
 struct CUfunc_st {
@@ -39,8 +68,11 @@ CUresult cuModuleLoadData(CUmodule* module, const void* image) {
   REQUIRE_CONTEXT();
   constexpr uint32_t kFatBinary = 0xBA55ED50;
   *module = nullptr;
-  return *static_cast<const uint32_t*>(image) == kFatBinary ? CUDA_SUCCESS
-                                                            : CUDA_ERROR_INVALID_IMAGE;
+  if (*static_cast<const uint32_t*>(image) == kFatBinary)
+    return standin::DriverVersion() / 1000 < CUDA_VERSION / 1000 ? CUDA_ERROR_INVALID_IMAGE
+                                                                 : CUDA_SUCCESS;
+  const bool is_ptx = std::string_view(static_cast<const char*>(image)).starts_with(".version");
+  return is_ptx ? CUDA_SUCCESS : CUDA_ERROR_INVALID_IMAGE;
 }
 
 CUresult cuModuleGetFunction(CUfunction* function, CUmodule, const char* name) {
@@ -48,7 +80,8 @@ CUresult cuModuleGetFunction(CUfunction* function, CUmodule, const char* name) {
       *new std::map<std::string, CUfunc_st>{{"MapElements", CUfunc_st(kernels::MapElements)},
                                             {"ScanParts", CUfunc_st(kernels::ScanParts)},
                                             {"MergeParts", CUfunc_st(kernels::MergeParts)},
-                                            {"Normalise", CUfunc_st(kernels::Normalise)}};
+                                            {"Normalise", CUfunc_st(kernels::Normalise)},
+                                            {"WriteWord", CUfunc_st(WriteWord)}};
   if (!known.contains(name)) return CUDA_ERROR_NOT_FOUND;
   *function = &known.at(name);
   return CUDA_SUCCESS;
@@ -60,7 +93,8 @@ CUresult cuLaunchKernel(CUfunction function, unsigned blocks, unsigned, unsigned
   std::vector<uint64_t> words(function->size / sizeof(uint64_t));
   std::memcpy(words.data(), parameters[0], function->size);
   std::ranges::transform(words, words.begin(), standin::ToHostIfAddress);
-  return standin::Enqueue(stream, [=] {
+  return standin::Enqueue(stream, [=, context = standin::CurrentContext()] {
+    running_context = context;
     gridDim.x = blocks;
     blockDim.x = threads;
     for (blockIdx.x = blocks; blockIdx.x-- > 0;) {

@@ -50,6 +50,10 @@ class Ranges {
 Ranges& existing = *new Ranges;
 Ranges& pinned = *new Ranges;
 
+// The device's address for each range of host memory that has been registered.
+std::mutex registered_mutex;
+std::map<void*, uint64_t>& registered = *new std::map<void*, uint64_t>;
+
 uint64_t Base() {
   static const auto kBase =
       reinterpret_cast<uint64_t>(mmap(nullptr, 2 * kRange, PROT_NONE, kUnbacked, -1, 0));
@@ -78,6 +82,21 @@ void* OnHost(CUdeviceptr address, size_t bytes) {
 
 bool IsPinned(const void* memory, size_t bytes) {
   return pinned.Cover(reinterpret_cast<uint64_t>(memory), bytes);
+}
+
+CUresult CopyRows(const CUDA_MEMCPY2D& copy, CUstream stream) {
+  if (copy.srcMemoryType != CU_MEMORYTYPE_DEVICE || copy.dstMemoryType != CU_MEMORYTYPE_DEVICE ||
+      copy.WidthInBytes > std::min(copy.srcPitch, copy.dstPitch) ||
+      std::max(copy.srcPitch, copy.dstPitch) > INT32_MAX) {
+    return CUDA_ERROR_INVALID_VALUE;
+  }
+  return Enqueue(stream, [copy] {
+    for (size_t row = 0; row < copy.Height; ++row) {
+      std::memcpy(OnHost(copy.dstDevice + (row * copy.dstPitch), copy.WidthInBytes),
+                  OnHost(copy.srcDevice + (row * copy.srcPitch), copy.WidthInBytes),
+                  copy.WidthInBytes);
+    }
+  });
 }
 
 }  // namespace
@@ -130,6 +149,36 @@ CUresult cuMemHostAlloc(void** memory, size_t bytes, unsigned) {
   *memory = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, standin::kUnbacked, -1, 0);
   standin::pinned.Add(reinterpret_cast<uint64_t>(*memory), bytes);
   return CUDA_SUCCESS;
+}
+
+// It takes only shared mappings, which are the ones that can be mapped a second time.
+CUresult cuMemHostRegister(void* memory, size_t bytes, unsigned flags) {
+  REQUIRE_CONTEXT();
+  const uint64_t address = standin::Reserve(bytes);
+  if (flags != CU_MEMHOSTREGISTER_DEVICEMAP ||
+      mremap(memory, 0, bytes, MREMAP_MAYMOVE | MREMAP_FIXED,
+             standin::Pointer(address + standin::kRange)) == MAP_FAILED) {
+    return CUDA_ERROR_INVALID_VALUE;
+  }
+  standin::existing.Add(address, bytes);
+  standin::SynchronizeContext();
+  const std::scoped_lock lock(standin::registered_mutex);
+  standin::registered[memory] = address;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuMemHostGetDevicePointer(CUdeviceptr* address, void* memory, unsigned) {
+  const std::scoped_lock lock(standin::registered_mutex);
+  if (!standin::registered.contains(memory)) return CUDA_ERROR_INVALID_VALUE;
+  *address = standin::registered[memory];
+  return CUDA_SUCCESS;
+}
+
+CUresult cuMemHostUnregister(void* memory) {
+  std::unique_lock lock(standin::registered_mutex);
+  const auto entry = standin::registered.extract(memory);
+  lock.unlock();
+  return entry ? cuMemUnmap(entry.mapped(), 0) : CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED;
 }
 
 CUresult cuMemGetAllocationGranularity(size_t* granularity, const CUmemAllocationProp*,
@@ -191,13 +240,18 @@ CUresult cuMemMap(CUdeviceptr address, size_t size, size_t offset,
 }
 
 CUresult cuMemSetAccess(CUdeviceptr address, size_t size, const CUmemAccessDesc*, size_t) {
+  REQUIRE_CONTEXT();
   mprotect(standin::OnHost(address, size), size, PROT_READ | PROT_WRITE);
+  standin::SynchronizeContext();
   return CUDA_SUCCESS;
 }
 
-// It waits for no stream.
+// The driver may or may not wait for the streams. So this waits, but only after the memory has
+// gone.
 CUresult cuMemUnmap(CUdeviceptr address, size_t) {
+  REQUIRE_CONTEXT();
   standin::Free(address);
+  standin::SynchronizeContext();
   return CUDA_SUCCESS;
 }
 
@@ -212,18 +266,14 @@ CUresult cuMemcpyDtoDAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstr
 }
 
 CUresult cuMemcpy2DAsync(const CUDA_MEMCPY2D* request, CUstream stream) {
-  if (request->srcMemoryType != CU_MEMORYTYPE_DEVICE ||
-      request->dstMemoryType != CU_MEMORYTYPE_DEVICE ||
-      request->WidthInBytes > std::min(request->srcPitch, request->dstPitch)) {
+  constexpr size_t kPitchAlignment = 512;
+  if ((request->srcPitch | request->dstPitch) % kPitchAlignment != 0)
     return CUDA_ERROR_INVALID_VALUE;
-  }
-  return standin::Enqueue(stream, [copy = *request] {
-    for (size_t row = 0; row < copy.Height; ++row) {
-      std::memcpy(standin::OnHost(copy.dstDevice + (row * copy.dstPitch), copy.WidthInBytes),
-                  standin::OnHost(copy.srcDevice + (row * copy.srcPitch), copy.WidthInBytes),
-                  copy.WidthInBytes);
-    }
-  });
+  return standin::CopyRows(*request, stream);
+}
+
+CUresult cuMemcpy2DUnaligned(const CUDA_MEMCPY2D* request) {
+  return standin::CopyRows(*request, CU_STREAM_LEGACY);
 }
 
 CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void* from, size_t bytes, CUstream stream) {

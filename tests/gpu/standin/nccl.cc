@@ -8,11 +8,17 @@
 // - A collective is a transfer between each two ranks, so it waits for all, and one that differs in
 //   kind or size is an error.
 // - All of a process's transfers must be on one stream.
+// - An aborted send still lets its receive finish, with junk unless it is of a few bytes.
+// - Ranks of different versions, or on MIG instances of one card, cannot join. A copy of this
+// library
+//   has the version in the file beside it whose name ends in ".version", if there is one.
+#include <dlfcn.h>
 #include <nccl.h>
 
 #include <array>
 #include <atomic>
 #include <cstring>
+#include <fstream>
 #include <functional>
 #include <utility>
 #include <vector>
@@ -36,12 +42,17 @@ struct Lane {
   int kind;
   std::atomic<bool> full;
   std::array<char, 1 << 20> chunk;
+  // The start of each send that was aborted, and how many of those have been received.
+  std::array<std::array<char, 8>, 256> aborted;
+  std::atomic<size_t> num_aborted;
+  size_t num_aborted_received;
 };
 
 struct World {
   std::atomic<int> joined;
   std::atomic<ncclResult_t> error;
   std::array<size_t, kMostRanks> gpus;
+  std::array<int, kMostRanks> versions;
   // The Code of the lone transfer that each rank waits to have matched, or 0.
   std::array<std::atomic<int>, kMostRanks> stuck;
   std::array<std::array<Lane, kMostRanks>, kMostRanks> lanes;
@@ -53,17 +64,34 @@ struct Transfer {
   // Does what it can without waiting, and says whether it has finished.
   bool Advance(World& world, int rank, bool alone) {
     Lane& lane = LaneIn(world, rank);
+    if (!sends && lane.num_aborted > lane.num_aborted_received && !lane.full) {
+      const auto& start = lane.aborted.at(lane.num_aborted_received++);
+      if (count <= start.size()) std::memcpy(Memory(0, count), start.data(), count);
+      return true;
+    }
     if (!matched && !Match(world, rank, alone)) return false;
     while (!finished && lane.full != sends) {
       const size_t size = std::min(count - done, lane.chunk.size());
-      void* memory =
-          kind >= kCollective && !sends ? buffer + done : StandinHostAddress(buffer + done, size);
+      void* memory = Memory(done, size);
       sends ? std::memcpy(lane.chunk.data(), memory, size)
             : std::memcpy(memory, lane.chunk.data(), size);
       lane.full = sends;
       finished = (done += size) == count;
     }
     return finished && (!sends || !lane.full);
+  }
+
+  void Abort(World& world, int rank) const {
+    if (!sends || finished) return;
+    Lane& lane = LaneIn(world, rank);
+    auto& start = lane.aborted.at(lane.num_aborted);
+    if (count <= start.size()) std::memcpy(start.data(), Memory(0, count), count);
+    ++lane.num_aborted;
+  }
+
+  void* Memory(size_t offset, size_t size) const {
+    return kind >= kCollective && !sends ? buffer + offset
+                                         : StandinHostAddress(buffer + offset, size);
   }
 
   bool Match(World& world, int rank, bool alone) {
@@ -109,7 +137,7 @@ thread_local int group_depth = 0;
 
 size_t IdentifyGpu(CUdevice device) {
   CUuuid uuid{};
-  cuDeviceGetUuid(&uuid, device);
+  if (std::getenv("STANDIN_MIG") == nullptr) cuDeviceGetUuid(&uuid, device);
   const char* host = std::getenv("NCCL_HOSTID");
   return std::hash<std::string>()(std::string(uuid.bytes, sizeof uuid.bytes) + (host ? host : ""));
 }
@@ -178,6 +206,8 @@ struct ncclComm {
       if (world->joined < size) return ncclInProgress;
       const auto gpus = world->gpus.begin();
       if (std::count(gpus, gpus + size, gpus[rank]) > 1) return world->error = ncclInvalidUsage;
+      if (std::count(world->versions.begin(), world->versions.end(), world->versions[0]) != size)
+        return world->error = ncclInvalidUsage;
       ready = true;
     }
     if (pending.empty()) return ncclSuccess;
@@ -198,15 +228,17 @@ struct ncclComm {
         [this, group = std::move(group), finish = std::exchange(afterwards, {})]() mutable {
           const bool alone = group.size() == 1;
           standin::Await([&] {
-            for (auto each = group.begin(); each != group.end();)
+            for (auto each = group.begin(); each != group.end() && !aborted;)
               each = each->Advance(*world, rank, alone) ? group.erase(each) : each + 1;
             return group.empty() || aborted;
           });
+          for (const standin::Transfer& each : group) each.Abort(*world, rank);
           if (finish && group.empty()) finish();
           --running;
         });
-    if (result != CUDA_SUCCESS) standin::Violation("NCCL was called without a context");
-    return ncclSuccess;
+    if (result == CUDA_ERROR_INVALID_CONTEXT)
+      standin::Violation("NCCL was called without a context");
+    return result == CUDA_SUCCESS ? ncclSuccess : ncclUnhandledCudaError;
   }
 
   std::shared_ptr<standin::World> world;
@@ -219,6 +251,14 @@ struct ncclComm {
   std::atomic<int> running = 0;
   std::atomic<bool> aborted = false;
 };
+
+ncclResult_t ncclGetVersion(int* version) {
+  Dl_info self{};
+  dladdr(&standin::the_stream, &self);
+  if (!(std::ifstream(std::string(self.dli_fname) + ".version") >> *version))
+    *version = NCCL_VERSION_CODE;
+  return ncclSuccess;
+}
 
 ncclResult_t ncclGetUniqueId(ncclUniqueId* id) {
   const auto name = standin::SharedName::Create(sizeof(standin::World));
@@ -236,6 +276,7 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t* comm, int size, ncclUniqueId id,
   auto world = name.Map<standin::World>();
   if (world == nullptr) return ncclRemoteError;
   world->gpus[rank] = standin::IdentifyGpu(device);
+  ncclGetVersion(&world->versions[rank]);
   ++world->joined;
   *comm = new ncclComm{std::move(world), rank, size};
   return ncclInProgress;
@@ -249,8 +290,10 @@ ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t* state) {
 // Like NCCL's, it waits for its work, which may lie behind another communicator's.
 ncclResult_t ncclCommAbort(ncclComm_t comm) {
   comm->aborted = true;
-  standin::Await([&] { return comm->running == 0; });
-  delete comm;
+  // After a fault in the context, that work never runs.
+  CUdevice device = 0;
+  standin::Await([&] { return comm->running == 0 || cuCtxGetDevice(&device) != CUDA_SUCCESS; });
+  if (comm->running == 0) delete comm;
   return ncclSuccess;
 }
 

@@ -7,13 +7,21 @@
 // - The host cannot touch device memory, which starts as junk and exists only between the points
 //   in a stream's order where it is allocated and freed.
 // - An asynchronous copy takes only pinned memory, and every call needs a current context.
-// - There is no function that synchronises a device or a stream.
-// - A process cannot open its own event's handle, or use one whose exporter has destroyed it.
+// - There is no function that synchronises a device or a stream, but mapping and unmapping memory
+//   waits for every stream.
+// - A kernel's fault stops all of the context's streams, and every later call returns its error.
+// - A copy of several rows takes only the pitches that cuMemAllocPitch could have chosen.
+// - Querying a stream spoils a capture, unless the caller is in the relaxed mode.
 // - See nccl.cc for the rules of communicators.
 //
-// STANDIN_GPUS sets the number of devices, 3 by default. STANDIN_FAULT acts as if the caller had
-// made a mistake, so that tests can show that they would notice: "no_imported_waits",
-// "no_local_waits" or "swapped_receives".
+// These variables describe the machine:
+//
+//   STANDIN_GPUS            The number of devices, 3 by default.
+//   STANDIN_MIG             If set, the devices are MIG instances of one card.
+//   STANDIN_DRIVER_VERSION  Such as 12040. A driver older than the Toolkit cannot load its kernels.
+//
+// STANDIN_FAULT acts as if the caller had made a mistake, so that tests can show that they would
+// notice: "early_signals", "no_local_waits", "swapped_receives" or "blank_collectives".
 #pragma once
 
 #include <cuda.h>
@@ -34,6 +42,12 @@
 // Where a stream's thread finds device memory, all of which must exist just now.
 extern "C" [[gnu::visibility("default")]] void* StandinHostAddress(const void* address,
                                                                    size_t bytes);
+
+// Kernels for the stand-in for PyTorch, on `size` elements of type int8.
+extern "C" [[gnu::visibility("default")]] CUresult StandinRelu(CUdeviceptr out, CUdeviceptr in,
+                                                               size_t size, CUstream stream);
+extern "C" [[gnu::visibility("default")]] CUresult StandinAssert(CUdeviceptr condition,
+                                                                 CUstream stream);
 
 namespace daglane::standin {
 

@@ -1,11 +1,8 @@
 // The stand-in's streams and events.
 #include <atomic>
 #include <condition_variable>
-#include <csignal>
-#include <cstring>
 #include <deque>
 #include <mutex>
-#include <optional>
 #include <random>
 
 #include "tests/gpu/standin/driver.h"
@@ -20,8 +17,9 @@ struct CUstream_st {
     pushed_.notify_one();
   }
 
-  // It lets work pile up before it starts, and now and then pauses again.
-  [[noreturn]] void Run(uint32_t seed) {
+  // It lets work pile up before it starts, and now and then pauses again. After a fault in its
+  // context, it runs nothing.
+  void Run(CUcontext context, uint32_t seed) {
     std::minstd_rand random(seed);
     while (true) {
       std::unique_lock lock(mutex_);
@@ -32,6 +30,7 @@ struct CUstream_st {
       lock.unlock();
       if (was_idle || random() % 16 == 0)
         std::this_thread::sleep_for(std::chrono::microseconds(random() % 300));
+      if (context->fault != CUDA_SUCCESS) return;
       function(data);
     }
   }
@@ -44,23 +43,11 @@ struct CUstream_st {
 
 namespace {
 
-struct Progress {
-  std::atomic<uint64_t> recorded;
-  std::atomic<uint64_t> completed;
-  std::atomic<bool> destroyed;
-};
+std::atomic<bool> capture_is_spoiled = false;
+thread_local CUstreamCaptureMode capture_mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
 
-// One record of an event.
-struct Point {
-  // The driver does not say what becomes of a record whose process dies. Here it passes.
-  bool Passed() const {
-    return progress->completed >= number || (exporter != 0 && kill(exporter, 0) != 0);
-  }
-
-  std::shared_ptr<Progress> progress;
-  uint64_t number;
-  int exporter;
-};
+// One record of an event, which is true once the stream has passed it.
+using Point = std::shared_ptr<std::atomic<bool>>;
 
 }  // namespace
 
@@ -68,30 +55,37 @@ struct Point {
 struct CUevent_st {
   Point Latest() {
     const std::scoped_lock lock(mutex);
-    if (progress->destroyed)
-      standin::Violation("an event was used after its exporter destroyed it");
-    return {progress, progress->recorded, imported ? name->pid : 0};
+    return latest;
   }
 
-  std::shared_ptr<Progress> progress;
-  // Set if it is for other processes too.
-  std::optional<standin::SharedName> name;
-  bool imported = false;
+  Point latest = std::make_shared<std::atomic<bool>>(true);
   std::mutex mutex;
 };
 
-CUstream standin::NewStream() {
+CUstream standin::NewStream(CUcontext context) {
   static std::atomic<uint32_t> count = 0;
   auto* stream = new CUstream_st;
-  std::thread(&CUstream_st::Run, stream, ++count).detach();
-  return stream;
+  std::thread(&CUstream_st::Run, stream, context, ++count).detach();
+  const std::scoped_lock lock(context->mutex);
+  return context->streams.emplace_back(stream);
+}
+
+void standin::SynchronizeContext() {
+  CUcontext context = CurrentContext();
+  const auto unfinished = std::make_shared<std::atomic<size_t>>();
+  {
+    const std::scoped_lock lock(context->mutex);
+    *unfinished = context->streams.size();
+    for (CUstream stream : context->streams) Enqueue(stream, [unfinished] { --*unfinished; });
+  }
+  Await([&] { return *unfinished == 0 || context->fault != CUDA_SUCCESS; });
 }
 
 CUresult cuStreamCreate(CUstream* stream, unsigned flags) {
   REQUIRE_CONTEXT();
   // Any other would be ordered with the default stream, and hide mistakes.
   if (flags != CU_STREAM_NON_BLOCKING) return CUDA_ERROR_NOT_SUPPORTED;
-  *stream = standin::NewStream();
+  *stream = standin::NewStream(standin::CurrentContext());
   return CUDA_SUCCESS;
 }
 
@@ -102,69 +96,71 @@ CUresult cuLaunchHostFunc(CUstream stream, CUhostFn function, void* data) {
   return CUDA_SUCCESS;
 }
 
+CUresult cuStreamWriteValue32(CUstream stream, CUdeviceptr address, cuuint32_t value, unsigned) {
+  auto write = [=] {
+    // NOLINTNEXTLINE(performance-no-int-to-ptr)
+    void* word = StandinHostAddress(reinterpret_cast<void*>(address), sizeof value);
+    std::atomic_ref(*static_cast<uint32_t*>(word)) = value;
+  };
+  if (!standin::HasFault("early_signals")) return standin::Enqueue(stream, write);
+  write();
+  return CUDA_SUCCESS;
+}
+
+// A capture here records nothing. It only ends well or not.
+CUresult cuStreamBeginCapture(CUstream, CUstreamCaptureMode) {
+  capture_is_spoiled = false;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuStreamEndCapture(CUstream, CUgraph*) {
+  return capture_is_spoiled ? CUDA_ERROR_STREAM_CAPTURE_INVALIDATED : CUDA_SUCCESS;
+}
+
+CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode* mode) {
+  std::swap(*mode, capture_mode);
+  return CUDA_SUCCESS;
+}
+
+// Nothing ever puts work on the only stream that it takes.
+CUresult cuStreamQuery(CUstream stream) {
+  REQUIRE_CONTEXT();
+  if (capture_mode != CU_STREAM_CAPTURE_MODE_RELAXED) capture_is_spoiled = true;
+  return stream == CU_STREAM_PER_THREAD ? CUDA_SUCCESS : CUDA_ERROR_NOT_SUPPORTED;
+}
+
 CUresult cuEventCreate(CUevent* event, unsigned flags) {
   REQUIRE_CONTEXT();
-  if ((flags & CU_EVENT_DISABLE_TIMING) == 0) return CUDA_ERROR_INVALID_VALUE;
-  if ((flags & CU_EVENT_INTERPROCESS) == 0) {
-    *event = new CUevent_st{std::make_shared<Progress>()};
-  } else {
-    const auto name = standin::SharedName::Create(sizeof(Progress));
-    *event = new CUevent_st{name.Map<Progress>(), name};
-  }
+  // The driver does not say what becomes of a shared event when its exporter dies, so there is
+  // none.
+  if (flags != CU_EVENT_DISABLE_TIMING) return CUDA_ERROR_INVALID_VALUE;
+  *event = new CUevent_st;
   return CUDA_SUCCESS;
 }
 
 CUresult cuEventDestroy(CUevent event) {
   REQUIRE_CONTEXT();
-  if (event->name && !event->imported) {
-    event->progress->destroyed = true;
-    close(event->name->fd);
-  }
   delete event;
   return CUDA_SUCCESS;
 }
 
 CUresult cuEventRecord(CUevent event, CUstream stream) {
   REQUIRE_CONTEXT();
-  if (event->imported) return CUDA_ERROR_NOT_SUPPORTED;
   const std::scoped_lock lock(event->mutex);
-  // Records on different streams may pass in any order.
-  if (!event->name) event->progress = std::make_shared<Progress>();
-  return standin::Enqueue(stream,
-                          [progress = event->progress, number = ++event->progress->recorded] {
-                            progress->completed = number;
-                          });
+  event->latest = std::make_shared<std::atomic<bool>>(false);
+  return standin::Enqueue(stream, [point = event->latest] { *point = true; });
 }
 
 CUresult cuEventQuery(CUevent event) {
   REQUIRE_CONTEXT();
-  if (event->Latest().Passed()) return CUDA_SUCCESS;
+  if (*event->Latest()) return CUDA_SUCCESS;
   // The caller may be spinning, on a core that a stream needs.
   std::this_thread::sleep_for(std::chrono::microseconds(20));
   return CUDA_ERROR_NOT_READY;
 }
 
 CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned) {
-  if (standin::HasFault(event->imported ? "no_imported_waits" : "no_local_waits"))
-    return CUDA_SUCCESS;
+  if (standin::HasFault("no_local_waits")) return CUDA_SUCCESS;
   return standin::Enqueue(
-      stream, [point = event->Latest()] { standin::Await([&] { return point.Passed(); }); });
-}
-
-CUresult cuIpcGetEventHandle(CUipcEventHandle* handle, CUevent event) {
-  REQUIRE_CONTEXT();
-  if (!event->name || event->imported) return CUDA_ERROR_INVALID_HANDLE;
-  std::memcpy(handle->reserved, &*event->name, sizeof(standin::SharedName));
-  return CUDA_SUCCESS;
-}
-
-CUresult cuIpcOpenEventHandle(CUevent* event, CUipcEventHandle handle) {
-  REQUIRE_CONTEXT();
-  standin::SharedName name{};
-  std::memcpy(&name, handle.reserved, sizeof name);
-  if (name.pid == getpid()) return CUDA_ERROR_INVALID_CONTEXT;
-  std::shared_ptr<Progress> progress = name.Map<Progress>();
-  if (progress == nullptr) return CUDA_ERROR_MAP_FAILED;
-  *event = new CUevent_st{std::move(progress), name, true};
-  return CUDA_SUCCESS;
+      stream, [point = event->Latest()] { standin::Await([&] { return point->load(); }); });
 }

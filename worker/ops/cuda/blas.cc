@@ -1,7 +1,5 @@
 #include "worker/ops/cuda/blas.h"
 
-#include <dlfcn.h>
-
 #include "transport/cuda/device.h"
 
 namespace daglane::worker {
@@ -20,16 +18,19 @@ cudaDataType TypeOf(DType dtype) {
 
 }  // namespace
 
-absl::StatusOr<CudaBlas> CudaBlas::Load() {
-  void* library = dlopen(kBlasLibrary, RTLD_NOW);
-  if (library == nullptr)
-    return absl::UnavailableError(absl::StrCat("linear on a GPU needs cuBLAS: ", dlerror()));
+absl::StatusOr<CudaBlas> CudaBlas::Load(const cuda::LibraryFolders& folders) {
+  const absl::StatusOr<cuda::Library> library =
+      cuda::Library::Load({"libcublas.so.13", "libcublas.so.12"}, folders);
+  if (!library.ok()) {
+    return absl::UnavailableError(absl::StrCat(
+        "linear on a GPU needs cuBLAS 12 or 13: ", library.status().message(),
+        ". Install PyTorch for CUDA, or the package nvidia-cublas, for the actor's Python. Or put "
+        "the library on the daemon's LD_LIBRARY_PATH."));
+  }
   CudaBlas blas;
-  blas.gemm_ = reinterpret_cast<decltype(gemm_)>(dlsym(library, "cublasGemmEx_64"));
-  const auto create = reinterpret_cast<decltype(&cublasCreate)>(dlsym(library, "cublasCreate_v2"));
-  if (blas.gemm_ == nullptr || create == nullptr)
-    return absl::UnavailableError(
-        absl::StrCat(kBlasLibrary, " lacks a function that linear needs"));
+  decltype(&cublasCreate) create = nullptr;
+  RETURN_IF_ERROR(library->Find("cublasCreate_v2", create));
+  RETURN_IF_ERROR(library->Find("cublasGemmEx_64", blas.gemm_));
   // A new handle works on the default stream, which is the compute stream.
   const cuda::InContext in_context;
   RETURN_IF_ERROR(Check(create(&blas.handle_), "cublasCreate"));

@@ -4,15 +4,13 @@
 #include <cublas_v2.h>
 #include <daglane/tensor.h>
 
-#include "absl/status/statusor.h"
+#include "transport/cuda/library.h"
 
 namespace daglane::worker {
 
-inline constexpr const char* kBlasLibrary = "libcublas.so.13";
-
 class CudaBlas {
  public:
-  static absl::StatusOr<CudaBlas> Load();
+  static absl::StatusOr<CudaBlas> Load(const cuda::LibraryFolders& folders);
 
   // out = x * transpose(weight), plus what `out` holds if `accumulate`, on the compute stream. All
   // are of one type: float16, bfloat16, float32 or float64. None is empty.

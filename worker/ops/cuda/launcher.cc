@@ -41,6 +41,11 @@ absl::Status Launch(CUfunction kernel, int64_t count, Arguments arguments) {
 
 absl::Status Launcher::Prepare(Op op) {
   if (normalise_ == nullptr) {
+    if (constexpr int kNeeded = CUDA_VERSION / 1000; cuda::DriverMajorVersion() < kNeeded) {
+      return absl::UnavailableError(absl::StrCat(
+          "built-in ops on a GPU need a driver for CUDA ", kNeeded, ", but this one is for CUDA ",
+          cuda::DriverMajorVersion(), ". Install a newer one, or use an actor with no GPU."));
+    }
     CUmodule module = nullptr;
     RETURN_IF_ERROR(CUDA_CALL(cuModuleLoadData, &module, daglane_kernels));
     RETURN_IF_ERROR(CUDA_CALL(cuModuleGetFunction, &map_elements_, module, "MapElements"));
@@ -49,8 +54,7 @@ absl::Status Launcher::Prepare(Op op) {
     RETURN_IF_ERROR(CUDA_CALL(cuModuleGetFunction, &normalise_, module, "Normalise"));
   }
   if (op == Op::kLinear && !blas_) {
-    prefer_library_(kBlasLibrary);
-    ASSIGN_OR_RETURN(blas_, CudaBlas::Load());
+    ASSIGN_OR_RETURN(blas_, CudaBlas::Load(library_folders_));
   }
   return absl::OkStatus();
 }

@@ -1,7 +1,6 @@
 // Puts the built-in ops on the compute stream. See GpuBackend for its contract.
 #pragma once
 
-#include <functional>
 #include <optional>
 
 #include "core/op_rules.h"
@@ -13,8 +12,7 @@ namespace daglane::worker {
 
 class Launcher {
  public:
-  explicit Launcher(std::function<void(const char*)> prefer_library)
-      : prefer_library_(std::move(prefer_library)) {}
+  explicit Launcher(cuda::LibraryFolders folders) : library_folders_(std::move(folders)) {}
 
   absl::Status Prepare(Op op);
   absl::Status Run(Op op, std::span<const Tensor> in, std::optional<int64_t> dim, DType common,
@@ -28,7 +26,7 @@ class Launcher {
   absl::Status Linear(std::span<const Tensor> in, const Tensor& out) const;
   absl::StatusOr<Tensor> Convert(const Tensor& tensor, DType dtype) const;
 
-  std::function<void(const char*)> prefer_library_;
+  cuda::LibraryFolders library_folders_;
   CUfunction map_elements_ = nullptr;
   CUfunction scan_parts_ = nullptr;
   CUfunction merge_parts_ = nullptr;

@@ -1,5 +1,7 @@
-"""The stand-in's streams."""
+"""The stand-in's streams, and its caching allocator."""
 
+import collections
+import contextlib
 import ctypes
 import functools
 
@@ -16,7 +18,8 @@ def _driver():
 
 def call(name, *words):
     result = getattr(_driver(), name)(*map(ctypes.c_uint64, words))
-    assert result in (0, NOT_READY), f"{name} returned {result}"
+    if result not in (0, NOT_READY):
+        raise RuntimeError(f"CUDA error: {name} returned {result}")
     return result
 
 
@@ -27,7 +30,8 @@ def create(name, *words):
 
 
 def enqueue(name, *words):
-    call(name, *words, current_stream().handle)
+    if not _capturing:
+        call(name, *words, current_stream().handle)
 
 
 class Stream:
@@ -40,6 +44,8 @@ class Stream:
         return event
 
     def wait_stream(self, other):
+        if _capturing:
+            raise RuntimeError("CUDA error: dependency created on uncaptured work")
         call("cuStreamWaitEvent", self.handle, other._end(), 0)
 
     def synchronize(self):
@@ -49,6 +55,29 @@ class Stream:
 
 
 _current = _default = Stream(0)
+_capturing = False
+# By stream and size: the address of each free block, and the events that its reuse waits for.
+_free = collections.defaultdict(list)
+
+
+class Block:
+    """As in PyTorch, the stream that allocated it may reuse it as soon as it is dropped.
+
+    That waits only for the streams that have been recorded as its users.
+    """
+
+    def __init__(self, size):
+        self.free_list, self.users = _free[_current, size], set()
+        for index, (address, events) in enumerate(self.free_list):
+            if all(call("cuEventQuery", each) == 0 for each in events):
+                self.address = address
+                del self.free_list[index]
+                return
+        self.address = create("cuMemAllocAsync", size, _current.handle)
+
+    def __del__(self):
+        with contextlib.suppress(RuntimeError):
+            self.free_list.append((self.address, [each._end() for each in self.users]))
 
 
 def is_initialized():
@@ -66,6 +95,37 @@ def current_stream(_ordinal=0):
 def set_stream(stream):
     global _current
     _current = stream
+
+
+@contextlib.contextmanager
+def stream(chosen):
+    before = _current
+    set_stream(chosen)
+    try:
+        yield
+    finally:
+        set_stream(before)
+
+
+class CUDAGraph:
+    """It records nothing."""
+
+
+@contextlib.contextmanager
+def graph(_graph):
+    global _capturing
+    with stream(Stream()):
+        call("cuStreamBeginCapture_v2", _current.handle, 0)
+        _capturing = True
+        try:
+            yield
+        finally:
+            _capturing = False
+            call("cuStreamEndCapture", _current.handle, 0)
+
+
+def is_current_stream_capturing():
+    return _capturing
 
 
 def _sleep(cycles):

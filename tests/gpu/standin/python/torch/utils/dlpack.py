@@ -5,7 +5,9 @@ from ctypes import POINTER, c_char_p, c_int32, c_int64, c_uint8, c_uint16, c_voi
 
 import torch
 
-CPU, CUDA, UNSIGNED = 1, 2, 1
+CPU, CUDA = 1, 2
+# By DLPack's code.
+DTYPES = torch.int8, torch.uint8
 FRESH, USED = b"dltensor", b"used_dltensor"
 
 
@@ -51,7 +53,7 @@ class _Import:
 
 def to_dlpack(tensor):
     device, shape = CUDA if tensor.is_cuda else CPU, (c_int64 * 1)(*tensor.shape)
-    managed = Managed(tensor.address, device, 0, 1, UNSIGNED, 8, 1, shape)
+    managed = Managed(tensor.address, device, 0, 1, DTYPES.index(tensor.dtype), 8, 1, shape)
     capsule = _new(ctypes.addressof(managed), FRESH, ctypes.cast(_forget, c_void_p))
     _exported[id(capsule)] = managed, tensor
     return capsule
@@ -60,6 +62,8 @@ def to_dlpack(tensor):
 def from_dlpack(capsule):
     managed = Managed.from_address(_open(capsule, FRESH))
     _rename(capsule, USED)
-    assert (managed.ndim, managed.code, managed.bits) == (1, UNSIGNED, 8)
+    assert (managed.ndim, managed.bits) == (1, 8)
     on_gpu = managed.device_type == CUDA
-    return torch.Tensor(managed.data, managed.shape[0], on_gpu, _Import(managed))
+    return torch.Tensor(
+        managed.data, managed.shape[0], DTYPES[managed.code], on_gpu, _Import(managed)
+    )
