@@ -15,6 +15,7 @@ from tests.support.manual import blocks
 from tests.support.programs import ROOT, run
 
 MODULE, BUILD, WORKSPACE = blocks("cpp.md", "starlark")
+HOST_PLATFORM = 'use_repo(use_extension("//host:extension.bzl", "host_platform"), "host_platform")'
 
 
 def bazel(*args):
@@ -39,7 +40,8 @@ def as_a_module(prefix):
     names = re.findall(r'bazel_dep\(name = "(\w+)"', (installed / "MODULE.bazel").read_text())
     for name in names:
         (modules / name).mkdir(exist_ok=True)
-        (modules / name / "MODULE.bazel").write_text(f'module(name = "{name}")')
+        rest = HOST_PLATFORM if name == "platforms" else ""
+        (modules / name / "MODULE.bazel").write_text(f'module(name = "{name}")\n{rest}')
     overrides = [f"--override_module={name}={modules / name}" for name in names]
     return ["--noenable_workspace", f"--registry=file://{modules}", *overrides]
 

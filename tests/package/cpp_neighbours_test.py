@@ -10,7 +10,7 @@ from tests.support.programs import BUILT, run
 # For each library: its flags, and a function that reaches its own Protobuf or gRPC.
 LIBRARIES = {
     "protobuf": (
-        "$(pkg-config --cflags --libs protobuf)",
+        "$(/usr/bin/pkg-config --cflags --libs protobuf)",
         """
 #include <google/protobuf/struct.pb.h>
 #include <google/protobuf/text_format.h>
@@ -22,7 +22,7 @@ bool Use() {
 """,
     ),
     "grpc": (
-        "$(pkg-config --cflags --libs grpc++)",
+        "$(/usr/bin/pkg-config --cflags --libs grpc++)",
         """
 #include <grpcpp/grpcpp.h>
 bool Use() {
@@ -135,9 +135,10 @@ OWN_STUBS = """
 bool Use() {
   auto channel = grpc::CreateChannel(std::getenv("ADDRESS"), grpc::InsecureChannelCredentials());
   grpc::ClientContext context;
-  daglane::v1::Cluster cluster;
-  return daglane::v1::Daglane::NewStub(channel)->GetCluster(&context, {}, &cluster).ok() &&
-         cluster.nodes(0).name() == "n0" && cluster.GetDescriptor()->name() == "Cluster";
+  daglane::v1::GetClusterResponse response;
+  return daglane::v1::Daglane::NewStub(channel)->GetCluster(&context, {}, &response).ok() &&
+         response.cluster().nodes(0).name() == "n0" &&
+         response.GetDescriptor()->name() == "GetClusterResponse";
 }
 """
 
@@ -151,7 +152,7 @@ def test_they_can_have_their_own_stubs_for_daglane(objects, prefix, start_cluste
     generated = [*Path("daglane/v1").glob("*.pb.cc")]
     parts = [compile_in(Path.cwd(), "use", OWN_STUBS, "-I.")]
     parts += [compile_in(Path.cwd(), each.stem, each.read_text(), "-I.") for each in generated]
-    project, flags = Project(objects, prefix / "lib"), "$(pkg-config --libs grpc++ protobuf)"
+    project, flags = Project(objects, prefix / "lib"), "$(/usr/bin/pkg-config --libs grpc++ protobuf)"
     project.link_actor(*parts, flags)
     project.link_client(*parts, project.daglane, flags)
     project.check()

@@ -21,7 +21,7 @@ IMPORTS = {
     r"_core\..*so": r"_?Py\w+",
 }
 # These are glibc's too, but a library that can do without one of them asks for no version of it.
-UNVERSIONED = r"(__)?pthread_\w+|__cxa_finalize|__cxa_thread_atexit_impl|getentropy"
+UNVERSIONED = r"(__)?pthread_\w+|__cxa_finalize|__cxa_thread_atexit_impl|getentropy|str\w+f128"
 # A program holds the C library's variables that it uses, such as `environ`.
 SYSTEM_VERSION = re.compile(r"@(GLIBC|GCC)_[\d.]+$")
 

@@ -113,6 +113,10 @@ def isolate(file: Path, private: Path, exports: Mapping[str, str] | None = None)
         patchelf("--rename-dynamic-symbols", renamings.name, file)
     if replacements:
         patchelf(*replacements, file)
+    # auditwheel takes these names of symbol versions to mean the system's C++ runtime. Their new
+    # names are as long, and a version is only ever compared with another file's that is rewritten.
+    versions = rb"(?<=\0)(?:GLI(?=BCXX_\d)|CXX(?=ABI_\d))"
+    file.write_bytes(re.sub(versions, b"DAG", file.read_bytes()))
 
 
 def _protobufs(private: Path) -> tuple[Path, Path]:

@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 
 from tools.bazel import isolate
-from tools.dev.workspace import HAS_CUDA, ROOT, ask_bazel
+from tools.dev.workspace import HAS_CUDA, ROOT, TOOLCHAIN, ask_bazel
 from tools.package import relocate
 
 _LIMIT = 50 << 20
@@ -93,19 +93,25 @@ def _lay_out(folder: Path) -> None:
     programs += [
         _copy_isolated(relocate.BUILT / path, place, prefix) for path, place in places.items()
     ]
+    for name in isolate.dependencies(programs, TOOLCHAIN / "lib"):
+        if name.startswith("libCatch2"):
+            programs.append(_copy_isolated(TOOLCHAIN / "lib" / name, prefix / "lib" / name, prefix))
     relocate.copy_libraries(prefix, programs)
     for source in (path for pattern in _SOURCES for path in ROOT.glob(pattern)):
         _copy(source, folder / source.relative_to(ROOT))
     _copy(ROOT / "python/daglane", folder / "python/daglane")
-    # It finds the other programs from where it really lies.
-    (folder / "python/daglane/_core.so").unlink()
-    (folder / "python/daglane/_core.so").symlink_to("../../bazel-bin/python/_core.so")
+    # It finds the other programs from where it really lies, and its libraries from the link.
+    (link := folder / "python/daglane/_core.so").unlink()
+    link.symlink_to("../../bazel-bin/python/_core.so")
+    isolate.set_search_path(link.resolve(), relocate.from_origin(link, prefix / relocate.PRIVATE))
     for package in _PACKAGES:
         spec = importlib.util.find_spec(package)
         assert spec is not None
         origin = Path(str(spec.origin))
         origin = origin.parent if origin.stem == "__init__" else origin
-        _copy(origin, folder / "site-packages" / origin.name)
+        # Some read their own version from their metadata.
+        for source in (origin, *origin.parent.glob(f"{package}-*.dist-info")):
+            _copy(source, folder / "site-packages" / source.name)
 
 
 def main() -> None:
