@@ -92,7 +92,9 @@ def test_the_wheel_keeps_to_its_tag(dist):
     variables["PATH"] += f":{TOOLCHAIN}/bin"
     run(sys.executable, "-m", "auditwheel", *repair, wheel, env=variables, patience=BUILDING)
     [repaired] = Path("wheelhouse").iterdir()
-    assert sorted(ZipFile(repaired).namelist()) == sorted(ZipFile(wheel).namelist())
+    added = set(ZipFile(repaired).namelist()) - set(ZipFile(wheel).namelist())
+    # It has had to bring no library of this machine's.
+    assert [name for name in added if not name.endswith("/")] == []
 
 
 BESIDE_PACKAGES = """
