@@ -2,8 +2,8 @@
 
 #include <filesystem>
 
-#include "core/constants.h"
-#include "core/status.h"
+#include "core/base/limits.h"
+#include "core/base/status.h"
 
 namespace daglane::client {
 

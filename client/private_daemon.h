@@ -4,8 +4,8 @@
 #include <memory>
 #include <string>
 
-#include "core/process.h"
-#include "transport/link.h"
+#include "core/base/subprocess.h"
+#include "transport/ipc/control_socket.h"
 
 namespace daglane::client {
 

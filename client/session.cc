@@ -2,10 +2,10 @@
 
 #include <cstdio>
 
-#include "client/attach_socket.h"
-#include "core/constants.h"
-#include "core/error_value.h"
-#include "core/status.h"
+#include "client/rpc/attach_socket.h"
+#include "core/base/limits.h"
+#include "core/base/status.h"
+#include "core/value/error_value.h"
 #include "daglane/internal/control.pb.h"
 
 namespace daglane::client {

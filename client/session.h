@@ -10,11 +10,11 @@
 #include <string>
 #include <thread>
 
+#include "client/actor_stream_pool.h"
 #include "client/private_daemon.h"
-#include "client/rpc.h"
-#include "client/sequence.h"
-#include "client/switchboard.h"
-#include "transport/link.h"
+#include "client/rpc/daemon_stub.h"
+#include "feeder/execution_order.h"
+#include "transport/ipc/control_socket.h"
 
 namespace daglane::client {
 

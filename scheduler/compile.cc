@@ -3,11 +3,11 @@
 #include <array>
 
 #include "absl/functional/function_ref.h"
-#include "core/status.h"
-#include "scheduler/check_fields.h"
-#include "scheduler/passes.h"
-#include "scheduler/validate.h"
-#include "scheduler/verify.h"
+#include "core/base/status.h"
+#include "scheduler/passes/passes.h"
+#include "scheduler/validate/check_fields.h"
+#include "scheduler/validate/validate.h"
+#include "scheduler/verify/verify.h"
 
 namespace daglane::scheduler {
 namespace {

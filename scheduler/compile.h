@@ -4,7 +4,7 @@
 #include "absl/status/statusor.h"
 #include "daglane/v1/graph.pb.h"
 #include "daglane/v1/plan.pb.h"
-#include "scheduler/environment.h"
+#include "scheduler/ir/environment.h"
 
 namespace daglane::scheduler {
 

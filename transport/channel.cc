@@ -1,7 +1,7 @@
 #include "transport/channel.h"
 
 #include "absl/log/check.h"
-#include "core/error_value.h"
+#include "core/value/error_value.h"
 
 namespace daglane {
 

@@ -6,7 +6,7 @@
 #include <memory>
 #include <string>
 
-#include "core/collective.h"
+#include "core/ops/collective_spec.h"
 #include "transport/split_channel.h"
 
 namespace daglane {

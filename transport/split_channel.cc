@@ -3,8 +3,8 @@
 #include <optional>
 
 #include "absl/cleanup/cleanup.h"
-#include "core/error_value.h"
-#include "core/status.h"
+#include "core/base/status.h"
+#include "core/value/error_value.h"
 
 namespace daglane {
 namespace {

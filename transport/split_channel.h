@@ -14,9 +14,9 @@
 #include <vector>
 
 #include "absl/functional/function_ref.h"
-#include "core/residence.h"
+#include "core/value/memory_location.h"
 #include "transport/channel.h"
-#include "transport/link.h"
+#include "transport/ipc/control_socket.h"
 
 namespace daglane {
 

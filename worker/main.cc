@@ -4,9 +4,9 @@
 #include <iostream>
 
 #include "absl/debugging/symbolize.h"
-#include "worker/cpp_actor.h"
-#include "worker/mailbox.h"
-#include "worker/worker.h"
+#include "worker/actor/cpp_actor.h"
+#include "worker/control/command_queue.h"
+#include "worker/worker_loop.h"
 
 namespace {
 

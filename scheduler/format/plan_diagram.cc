@@ -5,9 +5,9 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
-#include "core/text.h"
+#include "core/base/text.h"
 #include "scheduler/format/plan_format.h"
-#include "scheduler/plan_view.h"
+#include "scheduler/ir/plan_queries.h"
 
 namespace daglane::scheduler {
 namespace {

@@ -1,9 +1,9 @@
 #include <ranges>
 
-#include "core/list_of.h"
-#include "core/value_proto.h"
+#include "core/value/list_of.h"
+#include "core/value/proto_codec.h"
 #include "scheduler/format/plan_format.h"
-#include "scheduler/plan_view.h"
+#include "scheduler/ir/plan_queries.h"
 
 namespace daglane::scheduler {
 namespace {

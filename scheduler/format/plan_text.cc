@@ -1,11 +1,11 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
-#include "core/table.h"
-#include "core/text.h"
-#include "core/value_proto.h"
+#include "core/base/text.h"
+#include "core/base/text_table.h"
+#include "core/value/proto_codec.h"
 #include "scheduler/format/plan_format.h"
-#include "scheduler/plan_view.h"
+#include "scheduler/ir/plan_queries.h"
 
 namespace daglane::scheduler {
 namespace {

@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "absl/log/check.h"
-#include "core/value_proto.h"
+#include "core/value/proto_codec.h"
 
 namespace daglane::scheduler::sharding {
 namespace {

@@ -1,8 +1,8 @@
 // From a solution to ordinary tasks and collectives.
 #pragma once
 
+#include "scheduler/sharding/problem_builder.h"
 #include "scheduler/sharding/solver.h"
-#include "scheduler/sharding/statement.h"
 
 namespace daglane::scheduler::sharding {
 

@@ -1,8 +1,8 @@
 // The cheapest way from one layout to another.
 #pragma once
 
-#include "core/collective.h"
-#include "scheduler/sharding/layout.h"
+#include "core/ops/collective_spec.h"
+#include "scheduler/sharding/sharding_spec.h"
 
 namespace daglane::scheduler::sharding {
 

@@ -3,7 +3,7 @@
 
 #include <limits>
 
-#include "scheduler/sharding/ledger.h"
+#include "scheduler/sharding/cost_model.h"
 
 namespace daglane::scheduler::sharding {
 

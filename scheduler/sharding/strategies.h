@@ -1,8 +1,8 @@
 // The ways in which the actors of a mesh can share a built-in op without talking to each other.
 #pragma once
 
-#include "core/op_rules.h"
-#include "scheduler/sharding/layout.h"
+#include "core/ops/shape_inference.h"
+#include "scheduler/sharding/sharding_spec.h"
 
 namespace daglane::scheduler::sharding {
 

@@ -1,10 +1,10 @@
-#include "core/combine.h"
+#include "core/ops/elementwise_reduce.h"
 
 #include <bit>
 #include <numeric>
 
-#include "core/elements.h"
-#include "core/reducer_registry.h"
+#include "core/ops/reducer_registry.h"
+#include "core/value/element_types.h"
 #include "tests/support/status.h"
 
 namespace daglane {

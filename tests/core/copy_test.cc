@@ -1,4 +1,4 @@
-#include "core/copy.h"
+#include "core/base/large_copy.h"
 
 #include <catch2/catch_test_macros.hpp>
 #include <cstdint>

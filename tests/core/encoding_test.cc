@@ -2,9 +2,9 @@
 #include <cstring>
 #include <vector>
 
-#include "core/codec.h"
-#include "core/error_value.h"
-#include "core/value_proto.h"
+#include "core/value/error_value.h"
+#include "core/value/proto_codec.h"
+#include "core/value/wire_codec.h"
 #include "tests/support/status.h"
 #include "tests/support/values.h"
 

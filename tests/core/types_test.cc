@@ -2,8 +2,8 @@
 // with NumPy.
 #include <cmath>
 
-#include "core/elements.h"
-#include "core/op_rules.h"
+#include "core/ops/shape_inference.h"
+#include "core/value/element_types.h"
 #include "tests/support/status.h"
 
 namespace daglane::testing {

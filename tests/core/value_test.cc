@@ -3,10 +3,10 @@
 #include <numeric>
 #include <vector>
 
-#include "core/convert.h"
-#include "core/hint_guard.h"
-#include "core/text.h"
-#include "core/value_type.h"
+#include "core/base/text.h"
+#include "core/value/convert.h"
+#include "core/value/transport_hint_check.h"
+#include "core/value/value_type.h"
 #include "tests/support/status.h"
 #include "tests/support/values.h"
 

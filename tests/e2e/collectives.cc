@@ -3,7 +3,7 @@
 #include <cstring>
 #include <numeric>
 
-#include "core/elements.h"
+#include "core/value/element_types.h"
 
 namespace daglane::testing {
 namespace {

@@ -1,6 +1,6 @@
 // A file is refused, or gives a plan that the verifier accepts.
 #include "absl/log/check.h"
-#include "client/graph_file/message_loader.h"
+#include "core/graph_file/message_loader.h"
 #include "scheduler/compile.h"
 #include "tests/fuzz/target.h"
 

@@ -1,4 +1,4 @@
-#include "core/formats/npy.h"
+#include "core/tensor_file/npy.h"
 #include "tests/fuzz/stored_tensor.h"
 #include "tests/fuzz/target.h"
 

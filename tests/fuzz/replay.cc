@@ -2,7 +2,7 @@
 #include <cstdlib>
 #include <filesystem>
 
-#include "core/file.h"
+#include "core/base/file.h"
 #include "tests/fuzz/target.h"
 
 TEST_CASE("the seeds, and every input that has ever shown a fault") {

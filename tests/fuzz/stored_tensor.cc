@@ -6,8 +6,8 @@
 
 #include "absl/log/check.h"
 #include "absl/strings/str_cat.h"
-#include "core/file.h"
-#include "core/formats/tensor_file.h"
+#include "core/base/file.h"
+#include "core/tensor_file/tensor_file.h"
 
 namespace daglane::testing {
 

@@ -2,8 +2,8 @@
 #include <vector>
 
 #include "absl/log/check.h"
-#include "core/codec.h"
-#include "core/error_value.h"
+#include "core/value/error_value.h"
+#include "core/value/wire_codec.h"
 #include "tests/fuzz/target.h"
 
 namespace {

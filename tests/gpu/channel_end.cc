@@ -10,14 +10,14 @@
 #include <thread>
 
 #include "absl/log/check.h"
-#include "core/constants.h"
-#include "core/error_value.h"
-#include "core/process.h"
+#include "core/base/limits.h"
+#include "core/base/subprocess.h"
+#include "core/value/error_value.h"
 #include "tests/support/values.h"
-#include "transport/endpoints.h"
-#include "transport/staging.h"
-#include "worker/gpu_backend.h"
-#include "worker/nvidia_folders.h"
+#include "transport/gpu_staging.h"
+#include "transport/setup/open_endpoints.h"
+#include "worker/gpu/backend.h"
+#include "worker/gpu/nvidia_folders.h"
 
 namespace daglane::testing {
 namespace {

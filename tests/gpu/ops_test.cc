@@ -1,5 +1,5 @@
 // The built-in ops on a GPU, against the same on the processor.
-#include "core/elements.h"
+#include "core/value/element_types.h"
 #include "tests/gpu/harness.h"
 
 namespace daglane::testing {

@@ -2,12 +2,12 @@
 
 #include <ranges>
 
-#include "core/error_value.h"
-#include "core/process.h"
+#include "core/base/subprocess.h"
+#include "core/value/error_value.h"
 #include "daglane/internal/control.pb.h"
 #include "tests/gpu/machine.h"
 #include "tests/support/status.h"
-#include "transport/link.h"
+#include "transport/ipc/control_socket.h"
 #include "transport/shm/segment.h"
 
 namespace daglane::testing {

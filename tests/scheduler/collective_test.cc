@@ -1,5 +1,5 @@
 #include "absl/strings/str_cat.h"
-#include "scheduler/verify.h"
+#include "scheduler/verify/verify.h"
 #include "tests/scheduler/compile_text.h"
 
 namespace daglane::testing {

@@ -2,10 +2,10 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
-#include "client/graph_file/message_loader.h"
-#include "core/status.h"
+#include "core/base/status.h"
+#include "core/graph_file/message_loader.h"
 #include "scheduler/compile.h"
-#include "scheduler/plan_view.h"
+#include "scheduler/ir/plan_queries.h"
 
 namespace daglane::testing {
 

@@ -5,7 +5,7 @@
 #include <string_view>
 
 #include "daglane/v1/plan.pb.h"
-#include "scheduler/environment.h"
+#include "scheduler/ir/environment.h"
 #include "tests/support/status.h"
 
 namespace daglane::testing {

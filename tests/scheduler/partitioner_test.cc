@@ -1,4 +1,4 @@
-#include "scheduler/partitioner.h"
+#include "scheduler/partition/partitioner.h"
 
 #include <algorithm>
 #include <catch2/catch_test_macros.hpp>

@@ -6,8 +6,8 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/substitute.h"
 #include "scheduler/compile.h"
-#include "scheduler/plan_view.h"
-#include "scheduler/verify.h"
+#include "scheduler/ir/plan_queries.h"
+#include "scheduler/verify/verify.h"
 #include "tests/scheduler/compile_text.h"
 #include "tests/support/values.h"
 

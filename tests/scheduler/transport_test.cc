@@ -3,7 +3,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/substitute.h"
-#include "scheduler/plan_view.h"
+#include "scheduler/ir/plan_queries.h"
 #include "tests/scheduler/compile_text.h"
 
 namespace daglane::testing {

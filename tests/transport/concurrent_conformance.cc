@@ -9,7 +9,7 @@
 #include "tests/support/status.h"
 #include "tests/support/values.h"
 #include "tests/transport/rig.h"
-#include "transport/waiter.h"
+#include "transport/ipc/waiter.h"
 
 namespace daglane::testing {
 namespace {

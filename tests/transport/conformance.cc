@@ -1,7 +1,7 @@
 // What every channel must do, seen from one thread.
 #include <deque>
 
-#include "core/error_value.h"
+#include "core/value/error_value.h"
 #include "tests/support/status.h"
 #include "tests/support/values.h"
 #include "tests/transport/rig.h"

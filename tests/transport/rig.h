@@ -6,7 +6,7 @@
 #include <memory>
 
 #include "transport/channel.h"
-#include "transport/doorbell.h"
+#include "transport/ipc/doorbell.h"
 
 namespace daglane::testing {
 

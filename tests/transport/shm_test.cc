@@ -4,7 +4,7 @@
 
 #include <cstring>
 
-#include "core/error_value.h"
+#include "core/value/error_value.h"
 #include "tests/support/status.h"
 #include "tests/support/values.h"
 #include "tests/transport/rig.h"

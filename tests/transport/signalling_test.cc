@@ -7,8 +7,8 @@
 
 #include "tests/support/status.h"
 #include "tests/support/values.h"
-#include "transport/link.h"
-#include "transport/waiter.h"
+#include "transport/ipc/control_socket.h"
+#include "transport/ipc/waiter.h"
 
 namespace daglane::testing {
 namespace {

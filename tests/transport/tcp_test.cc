@@ -3,8 +3,8 @@
 
 #include <thread>
 
-#include "core/error_value.h"
-#include "daemon/cluster/sockets.h"
+#include "core/value/error_value.h"
+#include "daemon/data/sockets.h"
 #include "tests/support/status.h"
 #include "tests/support/values.h"
 #include "tests/transport/rig.h"

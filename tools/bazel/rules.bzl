@@ -75,7 +75,7 @@ def daglane_cuda_kernels(name, src, hdrs):
         outs = [name + ".cc"],
         tools = ["@cuda//:nvcc", "@cuda//:bin2c"],
         cmd = " ".join([
-            "$(location @cuda//:nvcc) -std=c++20 -Werror=all-warnings -I. -Icore/include -fatbin",
+            "$(location @cuda//:nvcc) -std=c++20 -Werror=all-warnings -I. -Iinclude -fatbin",
             " ".join(targets),
             "$(location {src}) -o $@.fatbin &&",
             "$(location @cuda//:bin2c) --type longlong --name {name} $@.fatbin >$@",
@@ -85,7 +85,7 @@ def daglane_cuda_kernels(name, src, hdrs):
 
 def daglane_actor_library(name, deps = [], **kwargs):
     """A shared library of C++ actors, for a graph file's `cpp`."""
-    daglane_binary(name = name, linkshared = True, deps = deps + ["//client:actor_api"], **kwargs)
+    daglane_binary(name = name, linkshared = True, deps = deps + ["//include:actor"], **kwargs)
 
 def daglane_test(name, srcs = None, deps = [], **kwargs):
     """A Catch2 test made of NAME.cc, unless its files are given."""

@@ -4,13 +4,13 @@
 #include <iostream>
 
 #include "absl/strings/str_format.h"
-#include "client/graph_client.h"
-#include "core/error_value.h"
-#include "core/json_writer.h"
-#include "core/status.h"
-#include "core/text.h"
-#include "core/value_proto.h"
-#include "scheduler/check_fields.h"
+#include "client/graph_handle.h"
+#include "core/base/status.h"
+#include "core/base/text.h"
+#include "core/value/error_value.h"
+#include "core/value/json_writer.h"
+#include "core/value/proto_codec.h"
+#include "scheduler/validate/check_fields.h"
 #include "tools/cli/commands.h"
 
 namespace daglane::cli {

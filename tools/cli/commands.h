@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "absl/status/status.h"
-#include "client/credentials.h"
-#include "client/tracer.h"
+#include "client/rpc/credentials.h"
+#include "client/trace/tracer.h"
 
 namespace daglane::cli {
 

@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
-#include "client/address.h"
-#include "client/credentials.h"
-#include "client/rpc.h"
-#include "core/text.h"
+#include "client/rpc/address.h"
+#include "client/rpc/credentials.h"
+#include "client/rpc/daemon_stub.h"
+#include "core/base/text.h"
 
 namespace daglane::cli {
 namespace {

@@ -1,15 +1,15 @@
 // `daglane doctor`. Most checks run a small graph, since that finds whatever would stop a real one.
 #include <iostream>
 
-#include "client/address.h"
-#include "client/graph_client.h"
-#include "core/error_value.h"
-#include "core/gpu_uuid.h"
-#include "core/json_writer.h"
-#include "core/list_of.h"
-#include "core/status.h"
-#include "core/table.h"
-#include "core/text.h"
+#include "client/graph_handle.h"
+#include "client/rpc/address.h"
+#include "core/base/gpu_uuid.h"
+#include "core/base/status.h"
+#include "core/base/text.h"
+#include "core/base/text_table.h"
+#include "core/value/error_value.h"
+#include "core/value/json_writer.h"
+#include "core/value/list_of.h"
 #include "tools/cli/commands.h"
 
 namespace daglane::cli {

@@ -3,10 +3,10 @@
 #include <filesystem>
 #include <iostream>
 
-#include "client/graph_client.h"
-#include "core/error_value.h"
-#include "core/status.h"
-#include "core/text.h"
+#include "client/graph_handle.h"
+#include "core/base/status.h"
+#include "core/base/text.h"
+#include "core/value/error_value.h"
 #include "scheduler/format/plan_format.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/input_source.h"

@@ -5,10 +5,10 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/strip.h"
-#include "core/formats/tensor_file.h"
-#include "core/status.h"
-#include "core/text.h"
-#include "tools/cli/json_reader.h"
+#include "core/base/status.h"
+#include "core/base/text.h"
+#include "core/tensor_file/tensor_file.h"
+#include "core/value/json_reader.h"
 
 namespace daglane::cli {
 namespace {

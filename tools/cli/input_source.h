@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "client/signature.h"
+#include "feeder/signature.h"
 #include "tools/cli/commands.h"
 
 namespace daglane::cli {

@@ -5,10 +5,10 @@
 
 #include "absl/log/initialize.h"
 #include "absl/strings/str_split.h"
-#include "client/address.h"
-#include "core/constants.h"
-#include "core/process.h"
-#include "core/text.h"
+#include "client/rpc/address.h"
+#include "core/base/limits.h"
+#include "core/base/subprocess.h"
+#include "core/base/text.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/completion.h"
 

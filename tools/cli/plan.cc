@@ -1,13 +1,13 @@
 // `daglane plan`.
 #include <iostream>
 
-#include "client/graph_file/graph_file.h"
-#include "core/json_writer.h"
-#include "core/status.h"
-#include "daemon/inventory.h"
-#include "scheduler/check_fields.h"
+#include "core/base/status.h"
+#include "core/graph_file/graph_file.h"
+#include "core/value/json_writer.h"
+#include "daemon/node/hardware.h"
 #include "scheduler/compile.h"
 #include "scheduler/format/plan_format.h"
+#include "scheduler/validate/check_fields.h"
 #include "tools/cli/commands.h"
 
 namespace daglane::cli {

@@ -4,13 +4,13 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_format.h"
-#include "core/convert.h"
-#include "core/error_value.h"
-#include "core/file.h"
-#include "core/formats/tensor_file.h"
-#include "core/json_writer.h"
-#include "core/status.h"
-#include "core/text.h"
+#include "core/base/file.h"
+#include "core/base/status.h"
+#include "core/base/text.h"
+#include "core/tensor_file/tensor_file.h"
+#include "core/value/convert.h"
+#include "core/value/error_value.h"
+#include "core/value/json_writer.h"
 
 namespace daglane::cli {
 namespace {

@@ -1,8 +1,8 @@
 // Prints each execution's outputs, and saves them for --output-dir.
 #pragma once
 
-#include "client/execution.h"
-#include "client/signature.h"
+#include "feeder/execution.h"
+#include "feeder/signature.h"
 #include "tools/cli/commands.h"
 
 namespace daglane::cli {

@@ -7,9 +7,9 @@
 
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
-#include "core/list_of.h"
-#include "core/table.h"
-#include "core/text.h"
+#include "core/base/text.h"
+#include "core/base/text_table.h"
+#include "core/value/list_of.h"
 
 namespace daglane::cli {
 namespace {

@@ -8,15 +8,15 @@
 #include <thread>
 
 #include "absl/strings/str_split.h"
-#include "client/tracer.h"
-#include "core/json_writer.h"
-#include "core/list_of.h"
-#include "core/process.h"
-#include "core/status.h"
-#include "core/text.h"
+#include "client/trace/tracer.h"
+#include "core/base/status.h"
+#include "core/base/subprocess.h"
+#include "core/base/text.h"
+#include "core/value/json_writer.h"
+#include "core/value/list_of.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/stats_format.h"
-#include "transport/waiter.h"
+#include "transport/ipc/waiter.h"
 
 namespace daglane::cli {
 namespace {

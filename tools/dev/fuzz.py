@@ -17,7 +17,7 @@ _FLAGS = [
     *("-std=c++20", "-O1", "-gline-tables-only", "-w", "-fsanitize=fuzzer-no-link"),
     # These keep Abseil's names and layouts equal to those of the prebuilt libraries.
     *("-DNDEBUG", "-DNDEBUG_SANITIZER", "-fclang-abi-compat=17"),
-    *("-I.", "-Icore/include", "-Ibazel-bin/proto", f"-isystem{TOOLCHAIN}/include"),
+    *("-I.", "-Iinclude", "-Ibazel-bin/proto", f"-isystem{TOOLCHAIN}/include"),
 ]
 
 

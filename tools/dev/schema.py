@@ -1,6 +1,6 @@
 """The JSON Schema of graph files, from the descriptors of the .proto files.
 
-It has the spellings that client/graph_file/message_loader.cc reads, in their usual forms.
+It has the spellings that core/graph_file/message_loader.cc reads, in their usual forms.
 """
 
 from collections.abc import Iterator

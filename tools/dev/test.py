@@ -77,7 +77,7 @@ def _pytest(python: str, *arguments: str) -> Counter[str]:
 
 def _compat() -> Counter[str]:
     """Programs written for each release. They find the product as a user's do, and its headers so."""
-    os.environ["DAGLANE_INCLUDE"] = f"{ROOT}/core/include:{ROOT}/client/include"
+    os.environ["DAGLANE_INCLUDE"] = str(ROOT / "include")
     alone, with_torch = "--confcutdir=tests/compat", "tests/compat/torch_test.py"
     plain = _pytest(sys.executable, alone, "tests/compat", f"--ignore={with_torch}")
     return plain + _pytest(_pytorch_python(), alone, with_torch)

@@ -43,8 +43,7 @@ def make(scratch: Path, folder: Path) -> Path:
     prefix, share = scratch / "prefix", scratch / "prefix/share/daglane"
     files = {path: relocate.BUILT / path for path in [*relocate.PROGRAMS, "lib/libdaglane.so"]}
     relocate.lay_out(prefix, files, share / "licenses")
-    for headers in ("core/include", "client/include"):
-        shutil.copytree(ROOT / headers, prefix / "include", dirs_exist_ok=True)
+    shutil.copytree(ROOT / "include/daglane", prefix / "include/daglane")
     contract.publish(ROOT / "proto", share / "proto")
     shutil.copy(ROOT / "proto/graph.schema.json", share)
     for place, text in _texts().items():

@@ -7,7 +7,7 @@ import tomllib
 
 from tools.dev.workspace import ROOT
 
-VERSION: str = re.findall(r'kVersion = "(.*)"', (ROOT / "core/constants.h").read_text())[0]
+VERSION: str = re.findall(r'kVersion = "(.*)"', (ROOT / "core/base/limits.h").read_text())[0]
 MACHINE = platform.machine()
 
 

@@ -2,7 +2,7 @@
 
 #include <limits>
 
-#include "core/gpu_uuid.h"
+#include "core/base/gpu_uuid.h"
 
 namespace daglane::cuda {
 namespace {

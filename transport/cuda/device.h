@@ -9,7 +9,7 @@
 
 #include <string_view>
 
-#include "core/status.h"
+#include "core/base/status.h"
 
 // The status of a call of the driver, made in the device's context from any thread.
 #define CUDA_CALL(function, ...) \

@@ -2,7 +2,7 @@
 
 #include <thread>
 
-#include "transport/backoff.h"
+#include "transport/ipc/backoff.h"
 
 namespace daglane::cuda {
 

@@ -3,7 +3,7 @@
 #include <link.h>
 #include <unistd.h>
 
-#include "core/text.h"
+#include "core/base/text.h"
 
 namespace daglane::cuda {
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <limits>
 
-#include "core/text.h"
+#include "core/base/text.h"
 
 namespace daglane::cuda {
 namespace {

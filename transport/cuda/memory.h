@@ -5,7 +5,7 @@
 #include <utility>
 #include <vector>
 
-#include "core/object_pool.h"
+#include "core/value/object_pool.h"
 #include "transport/cuda/device.h"
 #include "transport/split_channel.h"
 

@@ -6,7 +6,7 @@
 #include <memory>
 
 #include "transport/cuda/device.h"
-#include "transport/shared_memory.h"
+#include "transport/ipc/shared_memory.h"
 
 namespace daglane::cuda {
 

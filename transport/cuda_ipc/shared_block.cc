@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "absl/cleanup/cleanup.h"
-#include "core/text.h"
+#include "core/base/text.h"
 #include "transport/cuda/event.h"
 
 namespace daglane::cuda_ipc {

@@ -4,7 +4,7 @@
 
 #include <memory>
 
-#include "core/file.h"
+#include "core/base/file.h"
 #include "transport/cuda/device.h"
 
 namespace daglane::cuda_ipc {

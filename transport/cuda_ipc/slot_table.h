@@ -14,8 +14,8 @@
 
 #include "transport/cuda/pinned_mapping.h"
 #include "transport/cuda_ipc/shared_block.h"
-#include "transport/link.h"
-#include "transport/shm/layout.h"
+#include "transport/ipc/control_socket.h"
+#include "transport/shm/segment_layout.h"
 
 namespace daglane::cuda_ipc {
 

@@ -4,7 +4,7 @@
 #include <bit>
 #include <new>
 
-#include "core/codec.h"
+#include "core/value/wire_codec.h"
 
 namespace daglane {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "transport/shm/layout.h"
+#include "transport/shm/segment_layout.h"
 
 namespace daglane::nccl {
 

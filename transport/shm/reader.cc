@@ -2,9 +2,9 @@
 
 #include <cstring>
 
-#include "core/codec.h"
-#include "core/error_value.h"
-#include "core/object_pool.h"
+#include "core/value/error_value.h"
+#include "core/value/object_pool.h"
+#include "core/value/wire_codec.h"
 #include "transport/shm/lease.h"
 
 namespace daglane::shm {

@@ -4,7 +4,7 @@
 #include <memory>
 
 #include "transport/channel.h"
-#include "transport/doorbell.h"
+#include "transport/ipc/doorbell.h"
 #include "transport/shm/segment.h"
 
 namespace daglane::shm {

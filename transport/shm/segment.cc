@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
-#include "core/status.h"
-#include "core/text.h"
+#include "core/base/status.h"
+#include "core/base/text.h"
 
 namespace daglane::shm {
 namespace {

@@ -5,8 +5,8 @@
 #include <span>
 #include <vector>
 
-#include "transport/budget.h"
-#include "transport/shm/layout.h"
+#include "transport/ipc/shm_budget.h"
+#include "transport/shm/segment_layout.h"
 
 namespace daglane::shm {
 

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <cstring>
 
-#include "core/codec.h"
-#include "core/object_pool.h"
-#include "core/status.h"
+#include "core/base/status.h"
+#include "core/value/object_pool.h"
+#include "core/value/wire_codec.h"
 #include "transport/shm/lease.h"
 
 namespace daglane::shm {

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "transport/channel.h"
-#include "transport/doorbell.h"
+#include "transport/ipc/doorbell.h"
 #include "transport/shm/segment.h"
 
 namespace daglane::shm {

@@ -9,7 +9,7 @@
 #include <mutex>
 #include <optional>
 
-#include "core/error_value.h"
+#include "core/value/error_value.h"
 
 namespace daglane::tcp {
 namespace {

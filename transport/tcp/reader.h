@@ -7,7 +7,7 @@
 #include <memory>
 
 #include "transport/shm/writer.h"
-#include "transport/tcp/pump.h"
+#include "transport/tcp/progress_thread.h"
 #include "transport/tcp/wire.h"
 
 namespace daglane::tcp {

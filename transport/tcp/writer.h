@@ -4,8 +4,8 @@
 #include <memory>
 
 #include "transport/channel.h"
-#include "transport/tcp/parcel.h"
-#include "transport/tcp/pump.h"
+#include "transport/tcp/outgoing_frame.h"
+#include "transport/tcp/progress_thread.h"
 
 namespace daglane::tcp {
 

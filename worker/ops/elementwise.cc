@@ -1,8 +1,8 @@
 #include <algorithm>
 #include <functional>
 
-#include "core/elements.h"
-#include "core/vectorised.h"
+#include "core/base/cpu_dispatch.h"
+#include "core/value/element_types.h"
 #include "worker/ops/gelu.h"
 #include "worker/ops/kernels.h"
 #include "worker/ops/loops.h"

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <array>
 
-#include "core/combine.h"
-#include "core/convert.h"
-#include "core/status.h"
+#include "core/base/status.h"
+#include "core/ops/elementwise_reduce.h"
+#include "core/value/convert.h"
 
 namespace daglane::worker {
 namespace {

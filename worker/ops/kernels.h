@@ -10,7 +10,7 @@
 #include <optional>
 
 #include "absl/status/status.h"
-#include "core/op_rules.h"
+#include "core/ops/shape_inference.h"
 
 namespace daglane::worker {
 

@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <limits>
 
-#include "core/status.h"
+#include "core/base/status.h"
 #include "worker/ops/kernels.h"
 
 namespace daglane::worker {

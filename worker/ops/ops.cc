@@ -3,12 +3,12 @@
 #include <algorithm>
 #include <array>
 
-#include "core/convert.h"
-#include "core/error_value.h"
-#include "core/flavor.h"
-#include "core/op_rules.h"
-#include "core/status.h"
-#include "core/text.h"
+#include "core/base/status.h"
+#include "core/base/text.h"
+#include "core/ops/shape_inference.h"
+#include "core/value/convert.h"
+#include "core/value/error_value.h"
+#include "core/value/python_type_tag.h"
 #include "worker/ops/kernels.h"
 
 namespace daglane::worker {

@@ -4,8 +4,8 @@
 #include <optional>
 #include <string_view>
 
-#include "core/cut.h"
-#include "worker/actor.h"
+#include "core/value/shard_slice.h"
+#include "worker/actor/actor.h"
 
 namespace daglane::worker {
 

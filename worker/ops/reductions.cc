@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "core/elements.h"
+#include "core/value/element_types.h"
 #include "worker/ops/kernels.h"
 #include "worker/ops/loops.h"
 

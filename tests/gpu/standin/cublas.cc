@@ -1,7 +1,7 @@
 // A stand-in for cuBLAS: the textbook product of column-major matrices. See standin.h.
 #include <cublas_v2.h>
 
-#include "core/elements.h"
+#include "core/value/element_types.h"
 #include "tests/gpu/standin/standin.h"
 
 namespace daglane::standin {

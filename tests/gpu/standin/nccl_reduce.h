@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <optional>
 
-#include "core/elements.h"
+#include "core/value/element_types.h"
 
 namespace daglane::standin {
 

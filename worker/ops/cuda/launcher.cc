@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "core/elements.h"
+#include "core/value/element_types.h"
 #include "transport/cuda/memory.h"
 #include "worker/ops/loops.h"
 

@@ -3,7 +3,7 @@
 
 #include <optional>
 
-#include "core/op_rules.h"
+#include "core/ops/shape_inference.h"
 #include "transport/cuda/device.h"
 #include "worker/ops/cuda/arguments.h"
 #include "worker/ops/cuda/blas.h"

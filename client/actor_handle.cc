@@ -1,0 +1,76 @@
+#include "client/actor_handle.h"
+
+#include <vector>
+
+#include "client/rpc/file_upload.h"
+#include "core/base/status.h"
+#include "core/base/text.h"
+#include "core/graph_file/graph_file.h"
+#include "core/graph_file/message_loader.h"
+#include "core/value/error_value.h"
+
+namespace daglane::client {
+
+absl::StatusOr<std::unique_ptr<ActorClient>> ActorClient::Create(std::shared_ptr<Session> session,
+                                                                 const Value& fields,
+                                                                 Options options) {
+  v1::CreateActorRequest request;
+  RETURN_IF_ERROR(LoadMessage(Document::FromValue(fields), *request.mutable_actor()));
+  ResolvePaths({}, *request.mutable_actor());
+  if (!options.detached) request.set_session(session->id());
+  request.set_no_wait(!options.wait);
+  Shipment shipment;
+  if (session->is_remote()) {
+    shipment.Add(*request.mutable_actor());
+    ASSIGN_OR_RETURN(*request.mutable_files(), shipment.Send(session->rpc()));
+  }
+  ASSIGN_OR_RETURN(const v1::ActorInfo actor, session->rpc().CreateActor(request));
+  return Open(std::move(session), actor, /*owned=*/!options.detached);
+}
+
+absl::StatusOr<std::unique_ptr<ActorClient>> ActorClient::Find(std::shared_ptr<Session> session,
+                                                               std::string_view name) {
+  ASSIGN_OR_RETURN(const v1::DescribeResponse found, session->rpc().Describe(name));
+  if (!found.has_actor()) return absl::NotFoundError(Quote(name) + " is a graph, not an actor.");
+  return Open(std::move(session), found.actor(), /*owned=*/false);
+}
+
+absl::StatusOr<std::unique_ptr<ActorClient>> ActorClient::Open(std::shared_ptr<Session> session,
+                                                               const v1::ActorInfo& actor,
+                                                               bool owned) {
+  std::unique_ptr<ActorClient> handle(new ActorClient(std::move(session), actor, owned));
+  ASSIGN_OR_RETURN(handle->line_, handle->session_->switchboard().Connect(handle->session_->rpc(),
+                                                                          handle->target_));
+  return handle;
+}
+
+ActorClient::~ActorClient() {
+  // If the daemon cannot be reached, the actor ends with the session.
+  if (owned_) Kill().IgnoreError();
+  session_->switchboard().Release(std::move(line_));
+}
+
+Value ActorClient::Call(std::string_view method, const Value& args, const Value& kwargs,
+                        ExecutionRef& call) const {
+  std::vector<Value> parts = {method,
+                              Value::Container(Value::Kind::kList, kwargs.size(),
+                                               [&](size_t i) { return Value(kwargs.KeyAt(i)); })};
+  parts.insert(parts.end(), args.AsList().begin(), args.AsList().end());
+  for (size_t i = 0; i < kwargs.size(); ++i) parts.push_back(kwargs[i]);
+  return feeder().Submit(parts, kNever, call);
+}
+
+absl::Status ActorClient::Kill() {
+  if (line_ != nullptr) {
+    feeder().Close(PackError({.code = ErrorCode::kActorDied,
+                              .message = "actor " + Quote(name()) + " was killed.",
+                              .actor = name()}));
+  }
+  return session_->rpc().KillActor(target_, /*restart=*/false);
+}
+
+absl::Status ActorClient::Restart() const {
+  return session_->rpc().KillActor(target_, /*restart=*/true);
+}
+
+}  // namespace daglane::client

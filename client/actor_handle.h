@@ -1,0 +1,58 @@
+// A client's hold on an actor that stands apart from any graph.
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "client/session.h"
+#include "feeder/feeder.h"
+
+namespace daglane::client {
+
+// Thread-safe. Destroying it kills the actor, if that is the session's own.
+class ActorClient {
+ public:
+  struct Options {
+    bool detached;
+    // For the constructor.
+    bool wait;
+  };
+
+  // `fields` is a map in the shape of an actor in a graph file.
+  static absl::StatusOr<std::unique_ptr<ActorClient>> Create(std::shared_ptr<Session> session,
+                                                             const Value& fields, Options options);
+  static absl::StatusOr<std::unique_ptr<ActorClient>> Find(std::shared_ptr<Session> session,
+                                                           std::string_view name);
+
+  ~ActorClient();
+
+  const std::string& name() const { return target_.name; }
+  uint32_t instance() const { return target_.instance; }
+
+  // See FeedActor.
+  Feeder& feeder() const { return *line_->feeder; }
+
+  // Starts an ordinary call, with a list of arguments and a map of keywords. One session's calls
+  // run in the order in which they were made. Returns as Feeder::Submit does.
+  Value Call(std::string_view method, const Value& args, const Value& kwargs,
+             ExecutionRef& call) const;
+
+  // Killing again does nothing.
+  absl::Status Kill();
+  // Kills only its process, so that it is restarted if its max_restarts allows.
+  absl::Status Restart() const;
+
+ private:
+  ActorClient(std::shared_ptr<Session> session, const v1::ActorInfo& actor, bool owned)
+      : session_(std::move(session)), target_(Target::Of(actor)), owned_(owned) {}
+
+  static absl::StatusOr<std::unique_ptr<ActorClient>> Open(std::shared_ptr<Session> session,
+                                                           const v1::ActorInfo& actor, bool owned);
+
+  std::shared_ptr<Session> session_;
+  Target target_;
+  bool owned_;
+  std::shared_ptr<Switchboard::Line> line_;
+};
+
+}  // namespace daglane::client

@@ -1,0 +1,78 @@
+// A client's hold on a running graph.
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <string>
+#include <thread>
+
+#include "client/session.h"
+#include "client/trace/tracer.h"
+#include "core/graph_file/graph_file.h"
+#include "daglane/internal/control.pb.h"
+#include "feeder/feeder.h"
+
+namespace daglane::client {
+
+// Thread-safe. Destroying it tears the graph down, unless that is published.
+class GraphClient {
+ public:
+  // Compiles and starts a graph. If it is the session's own and the daemon is on this node, the
+  // handle feeds it through its channels; otherwise the daemon does.
+  static absl::StatusOr<std::unique_ptr<GraphClient>> Compile(std::shared_ptr<Session> session,
+                                                              const GraphSource& source,
+                                                              bool publish);
+
+  // The first half of that, for a caller that will not execute the graph.
+  static absl::StatusOr<v1::SubmitResponse> Submit(const Session& session,
+                                                   const GraphSource& source, bool publish);
+
+  // A published graph.
+  static absl::StatusOr<std::unique_ptr<GraphClient>> Find(std::shared_ptr<Session> session,
+                                                           std::string_view name);
+
+  ~GraphClient();
+
+  const std::string& name() const { return target_.name; }
+  const v1::Plan& plan() const { return plan_; }
+  Feeder& feeder() const { return *feeder_; }
+
+  // Writes a timeline of what the graph does until the tracer is stopped.
+  absl::StatusOr<std::unique_ptr<Tracer>> Trace(const std::string& path) const {
+    return Tracer::Start(session_->rpc(), target_, plan_, path);
+  }
+
+  // Results that have arrived stay valid. Tearing down again does nothing.
+  absl::Status Teardown(bool kill_actors);
+
+ private:
+  GraphClient(std::shared_ptr<Session> session, std::string name, uint32_t instance, v1::Plan plan,
+              bool owned)
+      : session_(std::move(session)),
+        target_{std::move(name), instance, plan.client_node()},
+        plan_(std::move(plan)),
+        owned_(owned) {}
+
+  absl::Status FeedChannels();
+  absl::Status Connect(const internal::News& news, Frame frame);
+  // Does as the daemon says, and returns the error that ends the graph.
+  Value FollowNews();
+  // The daemon's next word on an attached graph.
+  Frame AwaitNews();
+  void Tell(const internal::Remark& remark);
+  absl::Status FeedStream();
+  void CloseFeeder(std::string_view why);
+
+  std::shared_ptr<Session> session_;
+  Target target_;
+  v1::Plan plan_;
+  // By this handle, unless the daemon has stopped answering.
+  std::atomic<bool> owned_;
+  std::shared_ptr<Feeder> feeder_;
+  // The daemon's News comes on this, for the watcher to follow.
+  Link link_;
+  std::mutex tell_mutex_;
+  std::jthread watcher_;
+};
+
+}  // namespace daglane::client

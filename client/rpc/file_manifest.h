@@ -1,0 +1,58 @@
+// The files that are to go to another node, and their hashes.
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <set>
+#include <string>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/statusor.h"
+#include "core/base/cancellation.h"
+#include "core/base/crypto.h"
+
+namespace daglane::client {
+
+// Without "." or "..", or a slash at the end.
+std::string NormalPath(const std::filesystem::path& path);
+
+// Paths are absolute. What is not there is left out, and so is what lies in one of the folders in
+// DAGLANE_SHARED_FOLDERS. Links to files are followed; links to folders inside a folder are not.
+class FileList {
+ public:
+  enum class Contents { kEverything, kPythonSources };
+
+  FileList();
+
+  void AddFile(const std::filesystem::path& file);
+  absl::Status AddFolder(const std::filesystem::path& folder, Contents contents);
+
+  // Whether it is one of the files or folders.
+  bool Covers(const std::filesystem::path& path) const;
+
+  // From each normal path to the one by which it was named.
+  const std::map<std::string, std::string>& files() const { return files_; }
+  const std::set<std::string>& folders() const { return folders_; }
+
+ private:
+  absl::Status Walk(const std::filesystem::path& folder, Contents contents, bool is_top);
+
+  std::set<std::string> shared_;
+  std::map<std::string, std::string> files_;
+  std::set<std::string> folders_;
+  std::set<std::pair<std::string, Contents>> walked_;
+};
+
+// Passes the first `size` bytes of a file to `take` in pieces, until that fails.
+absl::Status ReadInChunks(const std::string& path, uint64_t size,
+                          absl::FunctionRef<absl::Status(std::string)> take);
+
+struct Fingerprint {
+  uint64_t size;
+  Digest sha256;
+};
+
+// This process reads a large file only once for as long as it is unchanged.
+absl::StatusOr<Fingerprint> FingerprintOf(const std::string& path, const Cancelled& cancelled);
+
+}  // namespace daglane::client

@@ -1,0 +1,78 @@
+#include "daemon/api/attach_server.h"
+
+#include <poll.h>
+#include <sys/socket.h>
+
+#include <vector>
+
+#include "client/rpc/attach_socket.h"
+#include "core/base/status.h"
+#include "core/value/error_value.h"
+
+namespace daglane::daemon {
+
+absl::StatusOr<std::unique_ptr<AttachServer>> AttachServer::Start(Node& node) {
+  std::string name = client::AttachSocketPrefix() + RandomId();
+  ASSIGN_OR_RETURN(UniqueFd listener, Link::Listen(name));
+  ASSIGN_OR_RETURN(auto stop, Link::Pair());
+  return std::unique_ptr<AttachServer>(
+      new AttachServer(node, std::move(name), std::move(listener), std::move(stop)));
+}
+
+void AttachServer::Run() {
+  while (true) {
+    std::vector<pollfd> watched = {{.fd = stop_.second.fd(), .events = POLLIN},
+                                   {.fd = listener_.get(), .events = POLLIN}};
+    for (const Tie& tie : ties_) {
+      watched.push_back({.fd = tie.link.fd(), .events = POLLIN});
+      watched.push_back({.fd = tie.process.get(), .events = POLLIN});
+    }
+    if (poll(watched.data(), watched.size(), -1) < 0) continue;
+    if (watched[0].revents != 0) return;
+
+    auto event = watched.begin() + 2;
+    for (auto tie = ties_.begin(); tie != ties_.end(); event += 2) {
+      const bool ended = event[0].revents != 0 || event[1].revents != 0;
+      if (ended) node_.InterruptSession(tie->session);
+      tie = ended ? ties_.erase(tie) : std::next(tie);
+    }
+    if (watched[1].revents == 0) continue;
+    Link client(UniqueFd(accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC)));
+    if (client.fd() < 0) {
+      // Out of descriptors. The connection stays queued, so pause rather than spin.
+      AwaitReadable(stop_.second.fd(), std::chrono::milliseconds(50));
+    } else if (const absl::Status served = Serve(client); !served.ok()) {
+      client.Send("", ToErrorValue(served)).IgnoreError();
+    }
+  }
+}
+
+absl::Status AttachServer::Serve(Link& client) {
+  // A client that stalls may hold up this thread only briefly.
+  const timeval patience{.tv_sec = 1};
+  for (const int option : {SO_RCVTIMEO, SO_SNDTIMEO}) {
+    setsockopt(client.fd(), SOL_SOCKET, option, &patience, sizeof patience);
+  }
+  ASSIGN_OR_RETURN(const int pid, client.TrustedPeer());
+  ASSIGN_OR_RETURN(const Frame frame, client.Receive());
+  internal::Attach request;
+  if (!request.ParseFromString(frame.message) || request.session().empty() ||
+      !node_.FindSession(request.session()).ok()) {
+    return absl::NotFoundError("the session has ended.");
+  }
+  if (request.graph().empty()) {
+    RETURN_IF_ERROR(client.Send(""));
+    ties_.push_back({request.session(), std::move(client), WatchProcess(pid).value_or(UniqueFd())});
+    return absl::OkStatus();
+  }
+  ASSIGN_OR_RETURN(const GraphPtr graph, node_.FindGraph(request.graph()));
+  if (graph->session() == nullptr || graph->session()->id() != request.session())
+    return BadArgument("the graph is not this session's.");
+  // From here on it has a reader of its own, and may be stopped in the middle of a frame.
+  const timeval unlimited{};
+  setsockopt(client.fd(), SOL_SOCKET, SO_RCVTIMEO, &unlimited, sizeof unlimited);
+  graph->Attach(std::move(client));
+  return absl::OkStatus();
+}
+
+}  // namespace daglane::daemon

@@ -1,0 +1,50 @@
+// The socket on which clients on this node fetch the descriptors of their channels, which gRPC
+// cannot carry. It also watches those clients' processes, and ends a session when its process does.
+#pragma once
+
+#include <list>
+#include <memory>
+#include <string>
+#include <thread>
+
+#include "daemon/coordinator/registry.h"
+#include "transport/ipc/control_socket.h"
+
+namespace daglane::daemon {
+
+// The socket is abstract, so it leaves no file. Only this user and root are served, and only for a
+// session whose identifier they know.
+class AttachServer {
+ public:
+  static absl::StatusOr<std::unique_ptr<AttachServer>> Start(Node& node);
+  ~AttachServer() { stop_.first.Shutdown(); }
+
+  const std::string& name() const { return name_; }
+
+ private:
+  struct Tie {
+    std::string session;
+    Link link;
+    // Invalid if the client is in another PID namespace.
+    UniqueFd process;
+  };
+
+  AttachServer(Node& node, std::string name, UniqueFd listener, std::pair<Link, Link> stop)
+      : node_(node),
+        name_(std::move(name)),
+        listener_(std::move(listener)),
+        stop_(std::move(stop)),
+        thread_(&AttachServer::Run, this) {}
+
+  void Run();
+  absl::Status Serve(Link& client);
+
+  Node& node_;
+  std::string name_;
+  UniqueFd listener_;
+  std::pair<Link, Link> stop_;
+  std::list<Tie> ties_;
+  std::jthread thread_;
+};
+
+}  // namespace daglane::daemon

@@ -1,0 +1,108 @@
+#include "daemon/api/grpc_server.h"
+
+#include <grpcpp/ext/proto_server_reflection_plugin.h>
+#include <grpcpp/grpcpp.h>
+#include <grpcpp/health_check_service_interface.h>
+#include <sys/stat.h>
+
+#include <filesystem>
+#include <limits>
+
+#include "core/base/status.h"
+#include "core/base/text.h"
+#include "daemon/api/service.h"
+
+namespace daglane::daemon {
+namespace {
+
+absl::Status CheckSocketPath(const std::string& path) {
+  std::error_code ignored;
+  const std::filesystem::file_status found = std::filesystem::symlink_status(path, ignored);
+  if (!std::filesystem::exists(found)) {
+    // Trying it first gives a clearer error than gRPC would.
+    RETURN_IF_ERROR(Link::Listen(path).status());
+  } else if (!std::filesystem::is_socket(found)) {
+    return absl::AlreadyExistsError(Printable(path) + " exists, and is not a socket");
+  } else if (Link::Connect(path).ok()) {
+    return absl::AlreadyExistsError("another daemon is listening on " + Printable(path));
+  }
+  return absl::OkStatus();
+}
+
+class GrpcServer final : public Server {
+ public:
+  GrpcServer(Node& node, const std::string& attach_socket)
+      : service_(MakeService(node, attach_socket)), peer_service_(MakePeerService(node)) {
+    static std::once_flag once;
+    std::call_once(once, [] {
+      grpc::EnableDefaultHealthCheckService(true);
+      grpc::reflection::InitProtoReflectionServerBuilderPlugin();
+    });
+  }
+
+  ~GrpcServer() override {
+    if (server_ != nullptr)
+      server_->Shutdown(std::chrono::system_clock::now() + std::chrono::milliseconds(50));
+  }
+
+  void Retire() override { server_->GetHealthCheckService()->Shutdown(); }
+
+  bool ListenOnPath(const client::Address& address) {
+    grpc::ServerBuilder builder;
+    builder.AddListeningPort(address.GrpcTarget(), grpc::InsecureServerCredentials());
+    // Here the kernel reports a client's death. Pings would only end the session of one that is
+    // paused in a debugger.
+    builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, std::numeric_limits<int>::max());
+    builder.AddChannelArgument(GRPC_ARG_HTTP2_BDP_PROBE, 0);
+    // Whoever can connect can run code, so the socket must be private from the moment that it
+    // exists.
+    const mode_t mask = umask(0177);
+    const bool started = Build(builder);
+    umask(mask);
+    return started;
+  }
+
+  bool ListenOnPort(const client::Address& address, const Guard& guard,
+                    std::chrono::milliseconds timeout) {
+    grpc::ServerBuilder builder;
+    builder.AddListeningPort(address.ToString(), CredentialsOf(guard));
+    builder.RegisterService(peer_service_.get());
+    client::Keepalive(timeout).Apply(
+        [&](const char* name, int value) { builder.AddChannelArgument(name, value); });
+    builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
+    return Build(builder);
+  }
+
+ private:
+  bool Build(grpc::ServerBuilder& builder) {
+    builder.RegisterService(service_.get());
+    builder.SetMaxReceiveMessageSize(-1);
+    builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
+    // A client may ping as often as it likes.
+    builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PING_STRIKES, 0);
+    server_ = builder.BuildAndStart();
+    return server_ != nullptr;
+  }
+
+  const std::unique_ptr<grpc::Service> service_;
+  const std::unique_ptr<grpc::Service> peer_service_;
+  std::unique_ptr<grpc::Server> server_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Server>> Server::Start(const client::Address& address,
+                                                      const Guard& guard, Node& node,
+                                                      const std::string& attach_socket) {
+  if (!address.is_tcp()) RETURN_IF_ERROR(CheckSocketPath(address.path));
+  auto server = std::make_unique<GrpcServer>(node, attach_socket);
+  if (address.is_tcp() ? server->ListenOnPort(address, guard, node.peers().timeout())
+                       : server->ListenOnPath(address))
+    return server;
+  const bool has_tls = address.is_tcp() && !guard.key.empty();
+  return absl::UnavailableError(
+      absl::StrCat("cannot listen on ", Printable(address.ToString()),
+                   has_tls ? ". Does the key belong to the certificate?" : ""));
+}
+
+}  // namespace daglane::daemon

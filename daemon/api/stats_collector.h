@@ -1,0 +1,15 @@
+// Looks into the graphs that this daemon has accepted, on all of their nodes.
+#pragma once
+
+#include "daemon/coordinator/registry.h"
+
+namespace daglane::daemon {
+
+// With their stats. A node that is silent for a second is left out of those.
+std::vector<v1::GraphInfo> ObserveGraphs(std::span<const GraphPtr> graphs);
+
+absl::StatusOr<v1::TraceResponse> TraceGraph(RunningGraph& graph, uint32_t tracer, bool stop);
+
+v1::NodeStats ObserveNode(Node& node);
+
+}  // namespace daglane::daemon

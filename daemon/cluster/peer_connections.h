@@ -1,0 +1,68 @@
+// This daemon's connections to the others.
+#pragma once
+
+#include <map>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include "client/rpc/connection.h"
+#include "core/base/crypto.h"
+#include "daemon/cluster/discovery.h"
+
+namespace daglane::daemon {
+
+// Thread-safe. It has no thread, and says nothing to a peer that no call concerns.
+class Peers {
+ public:
+  struct Options {
+    // Null for a daemon that is alone.
+    Roster roster;
+    client::Credentials credentials;
+    std::chrono::milliseconds timeout = kDefaultPeerTimeout;
+  };
+
+  Peers(std::string own_name, Options options)
+      : own_name_(std::move(own_name)), options_(std::move(options)) {}
+
+  const std::string& own_name() const { return own_name_; }
+  // Different each time that a daemon starts.
+  const std::string& own_id() const { return own_id_; }
+  bool alone() const { return options_.roster == nullptr; }
+  std::chrono::milliseconds timeout() const { return options_.timeout; }
+
+  // If the roster cannot be read, this says so on standard error and gives the last that could.
+  std::vector<Member> Members();
+
+  // One that is ready to try at once, so that a daemon that has restarted need not wait.
+  absl::StatusOr<client::Connection> Connect(const Member& member);
+
+  // Why the daemon at an address is taken to be silent, for a moment after it left a survey
+  // waiting.
+  absl::Status Silence(const std::string& address) const;
+  void NoteSilence(const std::string& address, absl::Status why);
+
+  // What the daemon at an address last called itself.
+  std::string LastName(const std::string& address) const;
+  void Remember(const std::string& address, std::string name);
+
+ private:
+  struct Known {
+    std::optional<client::Connection> connection;
+    std::string name;
+    absl::Status silence;
+    std::chrono::steady_clock::time_point silent_until;
+  };
+
+  const std::string own_name_;
+  const std::string own_id_ = RandomId();
+  const Options options_;
+
+  mutable std::mutex mutex_;
+  std::vector<Member> members_;
+  absl::Status last_reading_;
+  // By address.
+  std::map<std::string, Known> known_;
+};
+
+}  // namespace daglane::daemon

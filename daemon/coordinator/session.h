@@ -1,0 +1,53 @@
+// What one client owns on this node, and its stand-ins on the others.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include "daemon/cluster/peer_query.h"
+#include "daemon/supervisor/actor_table.h"
+
+namespace daglane::daemon {
+
+// Thread-safe.
+class Session {
+ public:
+  const std::string& id() const { return id_; }
+  // Where the lines that its actors print go, from any node.
+  const std::shared_ptr<LogOutlet>& echo() const { return echo_; }
+
+  // Takes an actor that belongs to no graph. False if the session has closed.
+  bool Own(const ActorPtr& actor);
+
+  // A session that this daemon holds on a peer for the client. It ends with this one, or when
+  // either daemon loses the other.
+  absl::StatusOr<std::string> ProxyOn(const Peer& peer);
+
+  // Asks the proxies to end, and returns the actors here for the caller to stop.
+  std::vector<ActorPtr> Close();
+  // Requires Close. Returns once the proxies' actors and last lines are gone, or their nodes are.
+  void Join();
+
+  static absl::Status Ended() {
+    return absl::NotFoundError("the session has ended, or is another daemon's.");
+  }
+
+ private:
+  class Proxy;
+
+  const std::string id_ = RandomId();
+  const std::shared_ptr<LogOutlet> echo_ = std::make_shared<LogOutlet>();
+
+  std::mutex mutex_;
+  bool closed_ = false;
+  std::vector<std::weak_ptr<Actor>> actors_;
+  // By Inventory.daemon.
+  std::map<std::string, std::shared_ptr<Proxy>> proxies_;
+};
+
+using SessionPtr = std::shared_ptr<Session>;
+
+}  // namespace daglane::daemon

@@ -1,0 +1,155 @@
+#include "daemon/coordinator/split_plan.h"
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/container/flat_hash_set.h"
+#include "absl/strings/str_cat.h"
+#include "scheduler/ir/plan_queries.h"
+
+namespace daglane::daemon {
+namespace {
+
+class Cutter {
+ public:
+  Cutter(const v1::GraphDef& def, const v1::Plan& plan, const internal::Layout& common)
+      : def_(def), plan_(plan), common_(common) {
+    for (const v1::Sharding& sharding : plan.shardings())
+      on_mesh_.insert(sharding.mesh().actors().begin(), sharding.mesh().actors().end());
+  }
+
+  std::vector<NodeLayout> Cut(const std::function<std::string(std::string_view)>& data_address) && {
+    Fill(kClient, *LayoutOf(kClient).mutable_feeder());
+    for (int actor = 0; actor < plan_.actors_size(); ++actor) AddMember(actor);
+    for (int index = 0; index < plan_.communicators_size(); ++index) AddRanks(index);
+    std::vector<std::string> addresses(layouts_.size());
+    for (size_t i = 1; i < layouts_.size(); ++i) addresses[i] = data_address(layouts_[i].node);
+    for (int index = 0; index < plan_.channels_size(); ++index) AddChannel(index, addresses);
+    return std::move(layouts_);
+  }
+
+ private:
+  size_t PositionOf(int actor) {
+    const std::string_view node = scheduler::NodeOf(plan_, actor);
+    const auto [found, is_new] = positions_.emplace(node, layouts_.size());
+    if (is_new) layouts_.push_back({std::string(node), common_});
+    return found->second;
+  }
+
+  internal::Layout& LayoutOf(int actor) { return layouts_[PositionOf(actor)].layout; }
+
+  void AddMember(int actor) {
+    internal::Layout::Member& member = *LayoutOf(actor).add_members();
+    member.set_actor(actor);
+    *member.mutable_def() = def_.actors(actor);
+    // The actors of a mesh compute at the same time, and their threads would fight for the cores.
+    if (on_mesh_.contains(member.def().name()) && !member.def().has_existing())
+      member.mutable_def()->mutable_runtime_env()->mutable_env_vars()->try_emplace(
+          "OMP_NUM_THREADS", "1");
+    *member.mutable_placement() = plan_.actors(actor);
+    member.mutable_placement()->set_name(FullName(common_.name(), member.def()));
+    installs_.push_back(member.mutable_install());
+    Fill(actor, *installs_.back());
+  }
+
+  void Fill(int actor, internal::Install& install) const {
+    install.set_graph(common_.graph());
+    install.set_actor(scheduler::NameOf(plan_, actor));
+    *install.mutable_program() = scheduler::ProgramOf(plan_, actor);
+    for (const v1::Step& step : install.program().steps()) {
+      if (step.has_run()) {
+        for (const int task : scheduler::TasksOf(step)) AddTask(task, install);
+      } else {
+        const int channel = scheduler::ChannelOf(step);
+        (*install.mutable_channel_values())[channel] = plan_.channels(channel).value();
+      }
+    }
+  }
+
+  void AddTask(int index, internal::Install& install) const {
+    const v1::PlannedTask& task = (*install.mutable_tasks())[index] = plan_.tasks(index);
+    for (const int result : task.results())
+      (*install.mutable_values())[result] = plan_.values(result);
+    for (const int arg : task.args()) {
+      const v1::PlannedValue& value = plan_.values(arg);
+      if (value.origin() != v1::PlannedValue::ORIGIN_CONSTANT || install.constants().contains(arg))
+        continue;
+      (*install.mutable_values())[arg] = value;
+      (*install.mutable_constants())[arg] = def_.constants(value.source());
+    }
+  }
+
+  void AddRanks(int index) {
+    const v1::Communicator& communicator = plan_.communicators(index);
+    google::protobuf::RepeatedPtrField<internal::Rank::Peer> peers;
+    absl::flat_hash_map<std::string_view, int> nodes;
+    for (const int actor : communicator.actors()) {
+      if (scheduler::IsRendezvous(communicator.backend())) break;
+      internal::Rank::Peer& peer = *peers.Add();
+      peer.set_actor(scheduler::NameOf(plan_, actor));
+      peer.set_node(nodes.emplace(scheduler::NodeOf(plan_, actor), nodes.size()).first->second);
+    }
+    for (int position = 0; position < communicator.actors_size(); ++position) {
+      const int actor = communicator.actors(position);
+      internal::Rank& rank = *(ranks_[{index, actor}] = installs_[actor]->add_ranks());
+      *rank.mutable_peers() = peers;
+      rank.set_communicator(index);
+      rank.set_backend(communicator.backend());
+      rank.set_rank(position);
+      rank.set_size(communicator.actors_size());
+      if (communicator.backend() == v1::TRANSPORT_SUPPLIED)
+        *rank.mutable_pickled() = def_.communicators(communicator.source()).pickled();
+    }
+  }
+
+  // All of a channel's readers are on one node.
+  void AddChannel(int index, std::span<const std::string> addresses) {
+    const v1::Channel& planned = plan_.channels(index);
+    const size_t from = PositionOf(planned.writer());
+    const size_t to = PositionOf(planned.readers(0));
+    auto add_at = [&](size_t here, size_t there) {
+      internal::Layout::Channel& channel = (*layouts_[here].layout.mutable_channels())[index];
+      *channel.mutable_plan() = planned;
+      channel.set_value(plan_.values(planned.value()).name());
+      channel.set_device(plan_.values(planned.value()).hint().device());
+      channel.set_written_here(here == from);
+      if (here != there) channel.set_far_node(layouts_[there].node);
+      if (here < there) channel.set_dial(addresses[there]);
+      if (!planned.has_communicator()) return;
+      channel.set_writer_rank(ranks_.at({planned.communicator(), planned.writer()})->rank());
+      channel.set_reader_rank(ranks_.at({planned.communicator(), planned.readers(0)})->rank());
+    };
+    add_at(from, to);
+    if (from != to) add_at(to, from);
+    if (!scheduler::IsOfGroup(planned)) return;
+    internal::Rank& writer = *ranks_.at({planned.communicator(), planned.writer()});
+    for (const int actor : planned.readers()) {
+      internal::Rank& reader = *ranks_.at({planned.communicator(), actor});
+      reader.mutable_peers(writer.rank())->set_channel(index);
+      (*writer.mutable_outgoing())[writer.peers(reader.rank()).node()] = index;
+    }
+  }
+
+  const v1::GraphDef& def_;
+  const v1::Plan& plan_;
+  const internal::Layout& common_;
+  absl::flat_hash_set<std::string_view> on_mesh_;
+  std::vector<NodeLayout> layouts_;
+  absl::flat_hash_map<std::string_view, size_t> positions_;
+  // By actor. A repeated field's messages stay where they are when it moves.
+  std::vector<internal::Install*> installs_;
+  // By communicator and actor.
+  absl::flat_hash_map<std::pair<int, int>, internal::Rank*> ranks_;
+};
+
+}  // namespace
+
+std::string FullName(std::string_view graph, const v1::ActorDef& actor) {
+  return actor.has_existing() ? actor.existing() : absl::StrCat(graph, "/", actor.name());
+}
+
+std::vector<NodeLayout> LayOut(const v1::GraphDef& def, const v1::Plan& plan,
+                               const internal::Layout& common,
+                               const std::function<std::string(std::string_view)>& data_address) {
+  return Cutter(def, plan, common).Cut(data_address);
+}
+
+}  // namespace daglane::daemon

@@ -1,0 +1,57 @@
+// How the two daemons on a data connection prove that they know their graph's secret.
+//
+//   listener  Challenge
+//   dialler   Claim
+//   listener  a Digest that confirms it
+//
+// Each proof covers both nonces, so none can be replayed. Every message has a fixed size, so
+// nothing from a stranger is ever parsed, and no worker sees the socket before both proofs hold.
+#pragma once
+
+#include <compare>
+#include <cstdint>
+#include <map>
+
+#include "absl/strings/str_cat.h"
+#include "core/base/crypto.h"
+#include "core/base/file.h"
+
+namespace daglane::daemon {
+
+// Names one connection.
+struct LineId {
+  enum Lane : uint32_t {
+    kValues,
+    // For a Route's link.
+    kLink,
+  };
+
+  auto operator<=>(const LineId&) const = default;
+
+  uint32_t graph;
+  int32_t channel;
+  Lane lane;
+};
+
+using Lines = std::map<LineId, UniqueFd>;
+
+struct Challenge {
+  Digest nonce;
+};
+
+struct Claim {
+  LineId line;
+  Digest nonce;
+  Digest proof;
+};
+
+enum class Prover : char { kDialler = 'd', kListener = 'l' };
+
+inline Digest Prove(Prover prover, std::string_view secret, const Challenge& challenge,
+                    const Claim& claim) {
+  const std::string_view line(reinterpret_cast<const char*>(&claim.line), sizeof claim.line);
+  return Sign(secret, absl::StrCat(std::string(1, static_cast<char>(prover)), line,
+                                   BytesOf(challenge.nonce), BytesOf(claim.nonce)));
+}
+
+}  // namespace daglane::daemon

@@ -1,0 +1,90 @@
+// What this node lends to graphs, whichever daemon accepted them: actors, files, shared memory and
+// a data port.
+#pragma once
+
+#include <chrono>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <set>
+#include <string>
+
+#include "daemon/data/listener.h"
+#include "daemon/node/file_cache.h"
+#include "daemon/node/shm_reservation.h"
+#include "daemon/supervisor/actor_table.h"
+#include "daglane/internal/peer.pb.h"
+
+namespace daglane::daemon {
+
+// A part of a graph that runs here. The host calls it from any thread, one call at a time.
+class Tenant {
+ public:
+  virtual ~Tenant() = default;
+
+  virtual bool ended() const = 0;
+  // For every worker on the node.
+  virtual void OnDeath(const WorkerProcess& worker, const Death& death) = 0;
+  virtual void OnNotice(const Value& value) = 0;
+  virtual void OnDrain() = 0;
+  virtual void OnShutdown() = 0;
+};
+
+// Thread-safe.
+class Host {
+ public:
+  struct Options {
+    v1::Node node;
+    // Null unless the daemon listens on TCP.
+    std::unique_ptr<DataPort> data_port;
+    FileCache::Options cache;
+    std::chrono::milliseconds peer_timeout;
+    std::shared_ptr<Budget> budget;
+  };
+
+  explicit Host(Options options);
+
+  const v1::Node& node() const { return options_.node; }
+  DataPort* data_port() const { return options_.data_port.get(); }
+  std::chrono::milliseconds peer_timeout() const { return options_.peer_timeout; }
+  const std::shared_ptr<Budget>& budget() const { return options_.budget; }
+  FileCache& files() { return files_; }
+  ActorTable& actors() { return actors_; }
+  const ActorTable& actors() const { return actors_; }
+
+  // The same for every wiring of a graph, as long as one holds it.
+  std::shared_ptr<Allowance> AllowanceOf(uint32_t instance);
+
+  // Refuses if another graph has a rank on one of the same actors, but no one feeder would order
+  // the executions of both.
+  absl::Status Admit(Tenant& tenant, const internal::Layout& layout);
+  // Once this returns, the tenant gets no more calls.
+  void Evict(const Tenant& tenant);
+
+  // Asks the tenants to finish what is in flight, and admits no more.
+  void Drain();
+  bool AllTenantsHaveEnded();
+
+  // Tells the tenants, and returns the workers for the caller to stop. No more can start.
+  std::vector<ActorPtr> Shutdown();
+
+ private:
+  struct Tenancy {
+    Tenant* tenant;
+    std::string name;
+    std::string sequence;
+    // The actors that have a rank in a communicator.
+    std::set<std::string> ranked;
+  };
+
+  const Options options_;
+  FileCache files_;
+  std::mutex mutex_;
+  // By graph.
+  std::map<uint32_t, Tenancy> tenants_;
+  std::map<uint32_t, std::weak_ptr<Allowance>> allowances_;
+  bool draining_ = false;
+  ActorTable actors_;
+};
+
+}  // namespace daglane::daemon

@@ -1,0 +1,44 @@
+// The end of what one worker has printed.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <string_view>
+
+#include "daemon/supervisor/log_forwarder.h"
+#include "daglane/v1/service.pb.h"
+
+namespace daglane::daemon {
+
+// Thread-safe. It lives in memory, so it needs no disk and leaves nothing behind.
+class ActorLog {
+ public:
+  static constexpr size_t kKeptBytes = 1 << 20;
+
+  // Unless `echo` is null, each line also goes there, after the actor's name.
+  ActorLog(std::string actor, std::shared_ptr<LogOutlet> echo)
+      : actor_(std::move(actor)), echo_(std::move(echo)) {}
+
+  const std::string& actor() const { return actor_; }
+
+  // These two are for one thread. Finish echoes a last line that has no newline.
+  void Append(std::string_view text);
+  void Finish();
+
+  v1::GetLogsResponse::Log Read(size_t most_bytes = kKeptBytes) const;
+
+ private:
+  void EchoLine();
+
+  const std::string actor_;
+  std::shared_ptr<LogOutlet> echo_;
+  std::string line_;
+
+  mutable std::mutex mutex_;
+  std::string text_;
+  uint64_t total_bytes_ = 0;
+};
+
+}  // namespace daglane::daemon

@@ -1,0 +1,176 @@
+#include "feeder/channel_backend.h"
+
+#include <algorithm>
+
+#include "absl/log/check.h"
+#include "core/base/status.h"
+#include "core/base/text.h"
+#include "core/value/error_value.h"
+#include "core/value/transport_hint_check.h"
+#include "feeder/execution_counters.h"
+
+namespace daglane::client {
+namespace {
+
+class ChannelPort final : public Port {
+ public:
+  ChannelPort(const v1::Plan& plan, Endpoints endpoints, PortOptions options)
+      : options_(std::move(options)),
+        recorder_(std::move(endpoints.recorder)),
+        odometer_(*recorder_, plan.options().max_inflight(), plan.outputs_size()),
+        inputs_(plan.inputs_size()),
+        sockets_(std::move(endpoints.sockets)) {
+    if (!SpansNodes(plan)) options_.relay = nullptr;
+    absl::flat_hash_map<int, Input*> inputs;
+    for (int i = 0; i < plan.inputs_size(); ++i) {
+      const v1::PlannedValue& value = plan.values(plan.inputs(i));
+      inputs_[i] = {.name = value.name(), .guard = HintGuard(value.hint())};
+      inputs[plan.inputs(i)] = &inputs_[i];
+    }
+    absl::flat_hash_map<int, int> output_channels;
+    for (const v1::Step& step : plan.feeder().steps()) {
+      if (step.has_receive()) {
+        output_channels[plan.channels(step.receive()).value()] = step.receive();
+        continue;
+      }
+      ChannelWriter* writer =
+          writers_.emplace_back(std::move(endpoints.writers.at(step.send()))).get();
+      const auto input = inputs.find(plan.channels(step.send()).value());
+      if (input == inputs.end()) {
+        starts_.push_back(writer);
+      } else {
+        input->second->outlets.push_back(
+            {writer, endpoints.TapOf(step.send(), Position::Kind::kSend)});
+      }
+    }
+    for (const int output : plan.outputs()) {
+      const int channel = output_channels.at(output);
+      readers_.push_back(std::move(endpoints.readers.at(channel)));
+      taps_.push_back(endpoints.TapOf(channel, Position::Kind::kReceive));
+    }
+    if (plan.communicators().empty()) return;
+    // The ranks join in a turn of their own.
+    member_.emplace(options_.sequence, options_.graph);
+    CHECK(CanSend());
+    Start();
+  }
+
+  Pace pace() const override { return Pace::kQuick; }
+  std::span<const int> sockets() const override { return sockets_; }
+
+  bool CanSend() override { return std::ranges::all_of(writers_, &ChannelWriter::Writable); }
+
+  void Send(std::span<Value> values, Deadline deadline) override {
+    const uint64_t execution = odometer_.sent();
+    if (deadline != kNever) [[unlikely]] {
+      Limit(execution,
+            std::max<int64_t>(deadline.time_since_epoch().count(), Panel::kCancelled + 1));
+    }
+    odometer_.BeginSend();
+    for (size_t i = 0; i < values.size(); ++i) {
+      Input& input = inputs_[i];
+      if (const absl::Status kept = input.guard.Check(values[i]); !kept.ok()) [[unlikely]] {
+        values[i] = Failure(input, ErrorCode::kTaskFailed, kept);
+      }
+      for (const Outlet& outlet : input.outlets) {
+        recorder_->Trace(outlet.tap.position, execution, [&] {
+          outlet.tap.CountWrite(values[i]);
+          const bool is_last = &outlet == &input.outlets.back();
+          const absl::Status sent =
+              outlet.writer->Write(is_last ? std::move(values[i]) : values[i]);
+          if (!sent.ok()) [[unlikely]] {
+            WriteError(*outlet.writer, Failure(input, ErrorCode::kCapacity, sent));
+          }
+          return true;
+        });
+      }
+    }
+    if (!starts_.empty()) Start();
+    odometer_.EndSend();
+  }
+
+  void Cancel(uint64_t execution) override { Limit(execution, Panel::kCancelled); }
+
+  Value Borrow(size_t input, DType dtype, Dims shape) override {
+    const std::vector<Outlet>& outlets = inputs_[input].outlets;
+    return BorrowOrAllocate(outlets.empty() ? nullptr : outlets.back().writer, dtype, shape);
+  }
+
+  bool Arrived(size_t output) const override { return readers_[output]->Readable(); }
+  Value Take(size_t output) override {
+    Value value;
+    recorder_->Trace(taps_[output].position, odometer_.taken(output), [&] {
+      value = readers_[output]->Read();
+      return true;
+    });
+    taps_[output].CountRead();
+    odometer_.Take(output, IsError(value));
+    return value;
+  }
+
+  // Send never waits.
+  void Interrupt() override {}
+
+ private:
+  struct Outlet {
+    ChannelWriter* writer;
+    Tap tap;
+  };
+
+  struct Input {
+    std::string name;
+    HintGuard guard;
+    // One for each node on which it is read.
+    std::vector<Outlet> outlets;
+  };
+
+  void Limit(uint64_t execution, int64_t deadline) const {
+    recorder_->panel().SetDeadline(execution, deadline);
+    if (options_.relay == nullptr) return;
+    internal::Limit limit;
+    limit.set_graph(options_.graph);
+    limit.set_execution(execution);
+    if (deadline != Panel::kCancelled) limit.set_nanoseconds(deadline - ReadClock());
+    options_.relay(limit);
+  }
+
+  void Start() {
+    const Value ticket = member_ ? member_->TakeTicket() : Value();
+    for (ChannelWriter* writer : starts_) {
+      // A null always fits. Out of turn is better than never.
+      if (!writer->Write(ticket).ok()) writer->Write({}).IgnoreError();
+    }
+  }
+
+  static Value Failure(const Input& input, ErrorCode code, const absl::Status& cause) {
+    return PackError(
+        {code, absl::StrCat("the input ", Quote(input.name), " failed: ", cause.message())});
+  }
+
+  PortOptions options_;
+  std::unique_ptr<Recorder> recorder_;
+  Odometer odometer_;
+  std::vector<std::unique_ptr<ChannelWriter>> writers_;
+  std::vector<Input> inputs_;
+  std::vector<ChannelWriter*> starts_;
+  std::vector<std::unique_ptr<ChannelReader>> readers_;
+  std::vector<Tap> taps_;
+  std::vector<int> sockets_;
+  std::optional<Sequence::Member> member_;
+};
+
+}  // namespace
+
+absl::Status FeedThroughChannels(Signature signature, const v1::Plan& plan,
+                                 const internal::Wiring& wiring, std::vector<UniqueFd> fds,
+                                 PortOptions options, std::shared_ptr<Feeder>& feeder) {
+  ASSIGN_OR_RETURN(Endpoints endpoints, OpenEndpoints(wiring, std::move(fds)));
+  std::shared_ptr<Doorbell> doorbell = endpoints.doorbells.at(0);
+  auto port = std::make_unique<ChannelPort>(plan, std::move(endpoints), std::move(options));
+  if (feeder != nullptr) return feeder->Resume(std::move(port));
+  ASSIGN_OR_RETURN(feeder,
+                   Feeder::Create(std::move(signature), std::move(port), std::move(doorbell)));
+  return absl::OkStatus();
+}
+
+}  // namespace daglane::client

@@ -1,0 +1,143 @@
+// Numbers a graph's executions, sends their inputs and collects their outputs.
+//
+// It has no thread of its own. Of the threads that are waiting for something, one polls the port on
+// behalf of all, and the others sleep until it has news for them or leaves. Outputs stay in their
+// channel until somebody wants them or needs the room, which spares most of them a copy.
+#pragma once
+
+#include <atomic>
+#include <condition_variable>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "feeder/backend.h"
+#include "feeder/execution.h"
+#include "feeder/ready_descriptor.h"
+#include "feeder/signature.h"
+#include "transport/ipc/waiter.h"
+
+namespace daglane::client {
+
+// The deadline of a caller that must not wait.
+inline constexpr Deadline kAtOnce = Deadline::min();
+
+// Thread-safe. Its unfinished executions keep it alive, so its owner must Close it.
+class Feeder : public std::enable_shared_from_this<Feeder> {
+ public:
+  // The port rings `doorbell`.
+  static absl::StatusOr<std::shared_ptr<Feeder>> Create(Signature signature,
+                                                        std::unique_ptr<Port> port,
+                                                        std::shared_ptr<Doorbell> doorbell);
+
+  const Signature& signature() const { return signature_; }
+
+  Pace pace() const { return waiter_.pace(); }
+
+  // Whether every execution from now on will fail.
+  bool Broken();
+
+  // Starts an execution once there is room for one, and may then move from `inputs`. Returns null
+  // and sets `execution` if it did, returns null alone if the deadline came first, and otherwise
+  // returns an error value. Tasks that have not started by `expiry` are skipped.
+  Value Submit(std::span<Value> inputs, Deadline deadline, ExecutionRef& execution,
+               Deadline expiry = kNever);
+
+  // A tensor to fill and submit as that input, or an error value.
+  Value Borrow(size_t input, DType dtype, Dims shape);
+
+  // Collects what has arrived, and returns a descriptor that is readable while a finished execution
+  // has not been seen, and when more arrives.
+  absl::StatusOr<int> ReadyFd();
+
+  // Readable when more arrives, or the feeder closes.
+  absl::StatusOr<DoorbellWatch> Watch() const { return DoorbellWatch::Create(waiter_.doorbell()); }
+
+  // Collects what has arrived, gives `error` to every other output and to later calls of Submit,
+  // and lets go of the port. Only the first call does anything.
+  void Close(const Value& error) { Disconnect(error, /*for_good=*/true); }
+
+  // The same, except that there is merely no room until Resume. The new port rings the same
+  // doorbell.
+  void Suspend(const Value& error) { Disconnect(error, /*for_good=*/false); }
+  absl::Status Resume(std::unique_ptr<Port> port);
+
+  // Says whether all executions finish by the deadline. Unless `error` is null, later calls of
+  // Submit get it.
+  bool Drain(const Value& error, Deadline deadline);
+
+  // As Execution::Cancel, for a caller that has kept only the number.
+  void Cancel(uint64_t number);
+
+ private:
+  friend class Execution;
+
+  // What a waiting thread wants.
+  struct Interest {
+    // Later executions can stay in the port.
+    uint64_t last = 0;
+    const Execution* execution = nullptr;
+    int output = kAllOutputs;
+    bool fetching = false;
+  };
+
+  Feeder(Signature signature, std::unique_ptr<Port> port, Waiter waiter);
+
+  void Disconnect(const Value& error, bool for_good);
+  // Requires all three mutexes, of which `lock` holds the last.
+  absl::Status ChangePort(std::unique_ptr<Port> port, std::unique_lock<std::mutex>& lock);
+  void PrepareSpare(uint64_t number);
+  bool Await(Execution& execution, int output, bool fetching, Deadline deadline);
+  bool AwaitRoom(uint64_t retired, uint64_t ports, Deadline deadline);
+  template <class Done>
+  bool WaitUntil(const Done& done, Interest interest, Deadline deadline);
+  // Whether there is something to collect for this thread or another. It needs no lock.
+  bool AnyArrived(uint64_t last) const;
+  void LogLongWait(uint64_t last, Clock::duration waited);
+  Value OverBudget() const;
+
+  // These require `mutex_`.
+  void Collect(const Interest& interest);
+  void Deliver(size_t output, Value&& value, const Interest& interest);
+
+  ExecutionRef& Inflight(uint64_t number) { return inflight_[number & (inflight_.size() - 1)]; }
+
+  const Signature signature_;
+  Waiter waiter_;
+  ReadySignal ready_signal_;
+  // Changing these takes all three mutexes, of which this is the first, and nobody polling.
+  std::mutex port_mutex_;
+  std::unique_ptr<Port> port_;
+  uint64_t first_of_port_ = 0;
+  std::atomic<uint64_t> num_ports_ = 0;
+  std::atomic<bool> changing_port_ = false;
+
+  // The executions from `retired_` up to `submitted_`.
+  std::vector<ExecutionRef> inflight_;
+  std::atomic<uint64_t> submitted_ = 0;
+  std::atomic<uint64_t> retired_ = 0;
+  std::atomic<uint64_t> unfetched_bytes_ = 0;
+  std::atomic<bool> closed_ = false;
+
+  // Held while sending, so that a large input holds up no thread that is fetching.
+  std::mutex send_mutex_;
+  Value refusal_;
+  // The next execution, made while the last one is on its way.
+  ExecutionRef spare_;
+
+  // Held to change what follows. The poller reads the atomics without it.
+  std::mutex mutex_;
+  std::condition_variable news_;
+  // For each output, the number of the execution whose value comes next.
+  std::vector<std::atomic<uint64_t>> next_;
+  struct {
+    uint64_t retired = ~uint64_t{0};
+    Deadline start;
+    Clock::duration patience{};
+  } stall_;
+  bool polling_ = false;
+  // How many threads wait on `news_`.
+  std::atomic<int> followers_ = 0;
+};
+
+}  // namespace daglane::client

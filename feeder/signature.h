@@ -1,0 +1,53 @@
+// What a caller must know of a graph: its inputs, its outputs and its limits.
+#pragma once
+
+#include <chrono>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "core/value/value_type.h"
+
+namespace daglane::v1 {
+class Plan;
+}
+
+namespace daglane::client {
+
+struct Signature {
+  struct Input {
+    std::string name;
+    ValueType type;
+  };
+
+  struct Output {
+    std::string name;
+    // "task 't' on actor 'a' (node n)", for messages.
+    std::string maker;
+  };
+
+  static Signature Of(const v1::Plan& plan);
+
+  absl::StatusOr<size_t> FindInput(std::string_view input) const;
+  absl::StatusOr<size_t> FindOutput(std::string_view output) const;
+
+  // Puts named inputs in order. Each must be there once.
+  absl::StatusOr<std::vector<Value>> Arrange(std::span<const Value::Entry> named) const;
+
+  // Checks the values against the inputs' declared types, and makes tensors of numbers and lists
+  // where there is a dtype.
+  absl::Status Conform(std::span<Value> values) const;
+
+  // "graph 'g'" or "actor 'a'", for messages.
+  std::string subject;
+  std::vector<Input> inputs;
+  // Any number of values may follow the inputs.
+  bool variadic = false;
+  std::vector<Output> outputs;
+  size_t max_inflight = 0;
+  uint64_t max_unfetched_bytes = 0;
+  std::chrono::nanoseconds long_wait{};
+};
+
+}  // namespace daglane::client

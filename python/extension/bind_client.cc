@@ -1,0 +1,176 @@
+// Sessions, and the graphs and actors in them. A definition arrives as a dict in the shape of a
+// graph file.
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
+
+#include "client/actor_handle.h"
+#include "client/graph_handle.h"
+#include "core/base/limits.h"
+#include "core/base/status.h"
+#include "core/base/subprocess.h"
+#include "core/value/json_writer.h"
+#include "python/extension/bind_execute.h"
+#include "python/extension/bind_partitioner.h"
+#include "python/extension/value_conversion.h"
+#include "scheduler/format/plan_format.h"
+
+namespace daglane::python {
+namespace {
+
+using client::ActorClient;
+using client::GraphClient;
+using SessionPtr = std::shared_ptr<client::Session>;
+
+// Runs a call to the daemon.
+template <class Body>
+auto Remotely(const Body& body) {
+  RefuseForkedChild();
+  return Check(WithoutGil(body));
+}
+
+template <class Client>
+class Handle final : public Fed {
+ public:
+  explicit Handle(std::unique_ptr<Client> client)
+      : Fed(client->feeder()), client_(client.release()) {}
+  Client* operator->() const { return client_.get(); }
+
+ private:
+  Owned<Client> client_;
+};
+
+using Graph = Handle<GraphClient>;
+using Actor = Handle<ActorClient>;
+
+class Session {
+ public:
+  Session(const std::string& address, const std::string& token_file, const std::string& tls_ca) {
+    WatchForks();
+    session_.reset(new SessionPtr(Remotely([&] {
+      return client::Session::Open(address, {token_file, tls_ca}, client::Session::Logs::kKept);
+    })));
+  }
+
+  const SessionPtr& operator->() const { return *session_; }
+
+  Graph Compile(const std::optional<std::string>& file, nb::handle fragment, bool publish) const {
+    Packer packer;
+    const Value addition = packer.Pack(fragment);
+    return Graph(Remotely([&]() -> absl::StatusOr<std::unique_ptr<GraphClient>> {
+      ASSIGN_OR_RETURN(client::GraphSource source,
+                       file ? client::GraphSource::Load(*file) : client::GraphSource());
+      RETURN_IF_ERROR(source.Merge(addition));
+      return GraphClient::Compile(*session_, source, publish);
+    }));
+  }
+
+  Graph FindGraph(const std::string& name) const {
+    return Graph(Remotely([&] { return GraphClient::Find(*session_, name); }));
+  }
+
+  Actor CreateActor(nb::handle definition, bool detached) const {
+    Packer packer;
+    const Value fields = packer.Pack(definition);
+    return Actor(Remotely([&] {
+      return ActorClient::Create(*session_, fields, {.detached = detached, .wait = false});
+    }));
+  }
+
+  Actor FindActor(const std::string& name) const {
+    return Actor(Remotely([&] { return ActorClient::Find(*session_, name); }));
+  }
+
+  // The name, host and GPUs of each that answers.
+  auto Nodes() const {
+    const v1::Cluster cluster = Remotely([&] { return (*session_)->rpc().GetCluster(); });
+    std::vector<std::tuple<std::string, std::string, std::vector<std::string>>> nodes;
+    for (const v1::Node& node : cluster.nodes()) {
+      if (node.why_unreachable().empty())
+        nodes.emplace_back(node.name(), node.host(),
+                           std::vector(node.gpus().begin(), node.gpus().end()));
+    }
+    return nodes;
+  }
+
+  nb::object NextLog() const {
+    const std::optional<std::string> text = WithoutGil([&] { return (*session_)->NextLog(); });
+    return text ? nb::object(ToStr(*text)) : nb::none();
+  }
+
+  void Close() const {
+    if (!IsForkedChild()) WithoutGil([&] { (*session_)->Close(); });
+  }
+
+ private:
+  Owned<SessionPtr> session_;
+};
+
+class Trace {
+ public:
+  Trace(const Graph& graph, const std::string& path)
+      : tracer_(Remotely([&] { return graph->Trace(path); }).release()) {}
+
+  uint64_t Stop() const {
+    return Remotely([&] { return tracer_->Stop(); });
+  }
+
+ private:
+  Owned<client::Tracer> tracer_;
+};
+
+std::string Render(const Graph& graph, std::string_view format) {
+  if (format == "dot") return scheduler::FormatPlanDot(graph->plan());
+  return format == "mermaid" ? scheduler::FormatPlanMermaid(graph->plan())
+                             : scheduler::FormatPlanText(graph->plan());
+}
+
+}  // namespace
+
+void BindClient(nb::module_& module) {
+  BindPartitioner(module);
+  module.attr("VERSION") = kVersion;
+  module.def("find_program", [](std::string_view name) { return Check(FindProgram(name)); });
+
+  nb::class_<Graph, Fed>(module, "Graph")
+      .def_prop_ro("name", [](const Graph& self) { return self->name(); })
+      .def_prop_ro("warnings",
+                   [](const Graph& self) {
+                     return std::vector(self->plan().warnings().begin(),
+                                        self->plan().warnings().end());
+                   })
+      .def(
+          "keep", [](const Graph&, nb::handle) {}, nb::keep_alive<1, 2>())
+      .def("render", &Render)
+      .def_prop_ro(
+          "plan", [](const Graph& self) { return WriteJson(scheduler::PlanToValue(self->plan())); })
+      .def("teardown", [](const Graph& self, bool kill_actors) {
+        Remotely([&] { return self->Teardown(kill_actors); });
+      });
+
+  nb::class_<Actor, Fed>(module, "Actor")
+      .def_prop_ro("name", [](const Actor& self) { return self->name(); })
+      .def_prop_ro("instance", [](const Actor& self) { return self->instance(); })
+      .def("restart", [](const Actor& self) { Remotely([&] { return self->Restart(); }); })
+      .def("kill", [](const Actor& self) { Remotely([&] { return self->Kill(); }); });
+
+  nb::class_<Trace>(module, "Trace")
+      .def(nb::init<const Graph&, const std::string&>())
+      .def("stop", &Trace::Stop);
+
+  nb::class_<Session>(module, "Session")
+      .def(nb::init<const std::string&, const std::string&, const std::string&>())
+      .def_prop_ro("address", [](const Session& self) { return self->rpc().address().ToString(); })
+      .def("compile", &Session::Compile, nb::arg("file").none(), nb::arg("fragment"),
+           nb::arg("publish"))
+      .def("find_graph", &Session::FindGraph)
+      .def("create_actor", &Session::CreateActor)
+      .def("find_actor", &Session::FindActor)
+      .def("nodes", &Session::Nodes)
+      .def("next_log", &Session::NextLog)
+      .def("close", &Session::Close);
+}
+
+}  // namespace daglane::python

@@ -1,0 +1,60 @@
+#include "absl/strings/ascii.h"
+#include "scheduler/passes/passes.h"
+
+namespace daglane::scheduler {
+namespace {
+
+void AddCut(const Cut& cut, v1::Cut& out) {
+  out.set_dim(cut.dim);
+  out.set_index(cut.index);
+  out.set_count(cut.count);
+}
+
+std::string OpName(const GraphTask& task) {
+  if (task.cut) return "slice";
+  if (task.op != nullptr) return std::string(task.op->name);
+  if (task.collective) return std::string(kCollectiveNames[static_cast<size_t>(*task.collective)]);
+  return absl::AsciiStrToLower(task.def->op());
+}
+
+void AddValue(const GraphValue& value, v1::PlannedValue& out) {
+  out.set_name(value.name);
+  out.set_origin(value.origin);
+  out.set_source(value.source);
+  if (value.hint != nullptr) *out.mutable_hint() = *value.hint;
+  for (const Cut& cut : value.cuts) AddCut(cut, *out.add_cuts());
+  if (value.type.plain) return;
+  if (value.type.dtype) out.set_dtype(static_cast<v1::Dtype>(*value.type.dtype));
+  if (const std::optional<Shape>& shape = value.type.shape) {
+    out.mutable_shape()->mutable_dims()->Assign(shape->begin(), shape->end());
+  }
+}
+
+void AddTask(const GraphTask& task, v1::PlannedTask& out) {
+  out.set_name(task.name());
+  out.set_actor(task.actor);
+  task.is_call() ? out.set_method(task.def->method()) : out.set_op(OpName(task));
+  if (task.cut) AddCut(*task.cut, *out.mutable_cut());
+  out.set_chained(task.chained);
+  if (task.fold) *out.mutable_fold() = *task.fold;
+  out.mutable_args()->Assign(task.args.begin(), task.args.end());
+  out.mutable_keywords()->Assign(task.keywords.begin(), task.keywords.end());
+  for (int i = 0; i < task.num_results; ++i) out.add_results(task.first_result + i);
+  if (task.dim) out.set_dim(*task.dim);
+}
+
+}  // namespace
+
+absl::Status Outline(const ValidatedGraph& graph, const Environment& /*environment*/,
+                     v1::Plan& plan) {
+  plan.set_name(graph.def->name());
+  for (const GraphValue& value : graph.values) AddValue(value, *plan.add_values());
+  for (const GraphTask& task : graph.tasks) AddTask(task, *plan.add_tasks());
+  for (int i = 0; i < graph.def->inputs_size(); ++i) plan.add_inputs(i);
+  plan.mutable_outputs()->Assign(graph.outputs.begin(), graph.outputs.end());
+  *plan.mutable_options() = graph.options;
+  plan.mutable_warnings()->Assign(graph.warnings.begin(), graph.warnings.end());
+  return absl::OkStatus();
+}
+
+}  // namespace daglane::scheduler

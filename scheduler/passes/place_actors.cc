@@ -1,0 +1,252 @@
+// Pinned actors go where they are told. The rest go in groups that heavy edges join, each on the
+// first node with room. If that leaves GPUs too scattered for some actor, placement starts again
+// and ignores the edges.
+#include <algorithm>
+#include <numeric>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/container/flat_hash_set.h"
+#include "core/base/status.h"
+#include "core/base/text.h"
+#include "scheduler/passes/actor_affinity.h"
+#include "scheduler/passes/gpu_pool.h"
+#include "scheduler/passes/passes.h"
+
+namespace daglane::scheduler {
+namespace {
+
+struct Seat {
+  GpuDemand demand;
+  int pin = kAnyNode;
+  int node = kAnyNode;
+  std::vector<int> gpus;
+  // Its traffic that carries a hint about GPUs.
+  std::vector<const Traffic*> hinted;
+};
+
+class Placer {
+ public:
+  Placer(const ValidatedGraph& graph, const Environment& environment,
+         std::span<const Traffic> traffic)
+      : actors_(graph.def->actors()),
+        nodes_(environment.cluster.nodes()),
+        residents_(environment.residents),
+        traffic_(traffic),
+        seats_(actors_.size()) {
+    for (const v1::Node& node : nodes_) {
+      node_positions_.emplace(node.name(), pools_.size());
+      pools_.emplace_back(node.gpus_size());
+    }
+    for (const Traffic& pair : traffic) {
+      if (pair.a == kClient || !(pair.same_gpu || pair.different_gpus)) continue;
+      seats_[pair.a].hinted.push_back(&pair);
+      seats_[pair.b].hinted.push_back(&pair);
+    }
+  }
+
+  absl::Status Place(bool follow_edges) {
+    for (const v1::Placement& resident : residents_) Seated(resident, /*claim=*/true);
+    std::vector<int> everyone(actors_.size());
+    std::iota(everyone.begin(), everyone.end(), 0);
+    for (const int actor : everyone) RETURN_IF_ERROR(ReadRequest(actor));
+    SortHardestFirst(everyone);
+
+    for (const int actor : everyone) {
+      if (seats_[actor].pin != kAnyNode) RETURN_IF_ERROR(PlaceAlone(actor));
+    }
+    if (follow_edges) PlaceGroups();
+    for (const int actor : everyone) RETURN_IF_ERROR(PlaceAlone(actor));
+    return absl::OkStatus();
+  }
+
+  void Record(v1::Plan& plan) const {
+    for (int actor = 0; actor < actors_.size(); ++actor) {
+      const Seat& seat = seats_[actor];
+      v1::Placement& placement = *plan.add_actors();
+      placement.set_name(actors_[actor].name());
+      placement.set_node(nodes_[seat.node].name());
+      for (const int gpu : seat.gpus) placement.add_gpus(nodes_[seat.node].gpus(gpu));
+      placement.set_gpu_share(static_cast<double>(seat.demand.share) / kWholeGpu);
+    }
+  }
+
+ private:
+  // The seat of an actor that is running. It has no node if that is not in the cluster.
+  Seat Seated(const v1::Placement& resident, bool claim) {
+    Seat seat{.demand = {.share = ToShare(resident.gpu_share())}};
+    const auto node = node_positions_.find(resident.node());
+    if (node == node_positions_.end()) return seat;
+    seat.node = node->second;
+    const auto& uuids = nodes_[seat.node].gpus();
+    for (int gpu = 0; gpu < uuids.size(); ++gpu) {
+      if (std::ranges::count(resident.gpus(), uuids[gpu]) == 0) continue;
+      seat.gpus.insert(uuids[gpu] == resident.gpus(0) ? seat.gpus.begin() : seat.gpus.end(), gpu);
+      if (claim) pools_[seat.node].Adjust(gpu, -seat.demand.share);
+    }
+    return seat;
+  }
+
+  absl::Status ReadRequest(int actor) {
+    const v1::ActorDef& def = actors_[actor];
+    Seat& seat = seats_[actor];
+    if (def.has_existing()) {
+      const auto resident = std::ranges::find(residents_, def.existing(), &v1::Placement::name);
+      if (resident != residents_.end()) seat = Seated(*resident, /*claim=*/false);
+      if (seat.node != kAnyNode) return absl::OkStatus();
+      return BadGraph(ItemPath("actors", actor) + ".existing", "no actor called ",
+                      Quote(def.existing()), " is running.",
+                      Suggest(def.existing(), residents_, std::mem_fn(&v1::Placement::name)));
+    }
+    seat.demand = GpuDemand::Of(def);
+    named_gpus_.insert(def.gpu_ids().begin(), def.gpu_ids().end());
+    if (def.node().empty()) return absl::OkStatus();
+    const auto node = node_positions_.find(def.node());
+    if (node == node_positions_.end()) {
+      return BadGraph(ItemPath("actors", actor) + ".node", "there is no node called ",
+                      Quote(def.node()), ".",
+                      Suggest(def.node(), nodes_, std::mem_fn(&v1::Node::name)));
+    }
+    seat.pin = node->second;
+    return absl::OkStatus();
+  }
+
+  void SortHardestFirst(std::vector<int>& actors) const {
+    std::ranges::sort(actors, {}, [&](int actor) {
+      const GpuDemand& demand = seats_[actor].demand;
+      return std::tuple(demand.ids.empty(), -demand.total(), actor);
+    });
+  }
+
+  // How much `actor` would rather not be on a GPU.
+  int Aversion(int actor, int node, int gpu) const {
+    int aversion = named_gpus_.contains(gpu) ? 1 : 0;
+    for (const Traffic* pair : seats_[actor].hinted) {
+      const Seat& peer = seats_[pair->a == actor ? pair->b : pair->a];
+      if (peer.node == node && !peer.gpus.empty() && peer.gpus[0] == gpu) {
+        aversion += pair->same_gpu ? -4 : 4;
+      } else if (pair->same_gpu && peer.node == kAnyNode &&
+                 pools_[node].free(gpu) < seats_[actor].demand.share + peer.demand.share) {
+        aversion += 2;
+      }
+    }
+    return aversion;
+  }
+
+  // Seats all of `actors` on `node`, or none.
+  bool TrySeat(std::span<const int> actors, int node) {
+    for (size_t i = 0; i < actors.size(); ++i) {
+      Seat& seat = seats_[actors[i]];
+      std::optional<std::vector<int>> gpus =
+          pools_[node].Claim(seat.demand, [&](int gpu) { return Aversion(actors[i], node, gpu); });
+      if (!gpus) {
+        for (const int seated : actors.first(i)) Unseat(seats_[seated]);
+        return false;
+      }
+      seat.node = node;
+      seat.gpus = *std::move(gpus);
+    }
+    return true;
+  }
+
+  void Unseat(Seat& seat) {
+    for (const int gpu : seat.gpus) pools_[seat.node].Adjust(gpu, seat.demand.share);
+    seat.node = kAnyNode;
+    seat.gpus.clear();
+  }
+
+  bool TrySeatAnywhere(std::span<const int> actors) {
+    for (int node = 0; node < nodes_.size(); ++node) {
+      if (TrySeat(actors, node)) return true;
+    }
+    return false;
+  }
+
+  void PlaceGroups() {
+    std::vector<ActorGroup> groups;
+    for (int actor = 0; actor < actors_.size(); ++actor) {
+      const Seat& seat = seats_[actor];
+      groups.push_back({{actor}, seat.node, seat.node == kAnyNode ? seat.demand.total() : 0});
+    }
+    std::vector<int64_t> room(pools_.size());
+    std::ranges::transform(pools_, room.begin(), &GpuPool::total_free);
+    groups = JoinGroups(std::move(groups), traffic_, room);
+    std::ranges::stable_sort(groups, {}, [](const ActorGroup& group) {
+      return std::pair(group.node == kAnyNode, -group.demand);
+    });
+    for (ActorGroup& group : groups) {
+      std::erase_if(group.actors, [&](int actor) { return seats_[actor].node != kAnyNode; });
+      SortHardestFirst(group.actors);
+      if (group.node == kAnyNode || !TrySeat(group.actors, group.node))
+        TrySeatAnywhere(group.actors);
+    }
+  }
+
+  absl::Status PlaceAlone(int actor) {
+    const Seat& seat = seats_[actor];
+    const std::span<const int> alone(&actor, 1);
+    if (seat.node != kAnyNode) return absl::OkStatus();
+    if (seat.pin == kAnyNode ? TrySeatAnywhere(alone) : TrySeat(alone, seat.pin)) {
+      return absl::OkStatus();
+    }
+    return TooFewGpus(actor);
+  }
+
+  absl::Status TooFewGpus(int actor) const {
+    const Seat& seat = seats_[actor];
+    const GpuDemand& demand = seat.demand;
+    auto gpus = [](int64_t share) { return static_cast<double>(share) / kWholeGpu; };
+    const auto roomiest = std::ranges::max_element(pools_, {}, &GpuPool::total_free);
+    const int node = seat.pin != kAnyNode ? seat.pin : static_cast<int>(roomiest - pools_.begin());
+    const GpuPool& pool = pools_[node];
+
+    std::string wanted = demand.share == kWholeGpu
+                             ? Count(demand.count, "GPU")
+                             : absl::StrCat(gpus(demand.total()), " of a GPU");
+    std::string found =
+        absl::StrCat(Count(pool.size(), "GPU"), " with ", gpus(pool.total_free()), " free");
+    for (const int id : demand.ids) {
+      if (id < pool.size() && pool.free(id) >= demand.share) continue;
+      wanted = absl::StrCat(demand.share == kWholeGpu ? "all" : absl::StrCat(gpus(demand.share)),
+                            " of GPU ", id);
+      found = id < pool.size() ? absl::StrCat(gpus(pool.free(id)), " of that one free")
+                               : "only " + Count(pool.size(), "GPU");
+    }
+    const std::string& why = nodes_[node].why_no_gpus();
+    return BadGraph(
+        ItemPath("actors", actor), Quote(actors_[actor].name()), " asks for ", wanted,
+        seat.pin == kAnyNode && nodes_.size() > 1 ? ", but no node has room:" : ", but", " node ",
+        Quote(nodes_[node].name()), " has ", pool.size() == 0 ? "no GPU" : found,
+        pool.size() == 0 ? (why.empty() ? "." : ": " + Printable(why) + ".")
+                         : ". Ask for less, or let actors share a GPU with a fractional num_gpus.");
+  }
+
+  const google::protobuf::RepeatedPtrField<v1::ActorDef>& actors_;
+  const google::protobuf::RepeatedPtrField<v1::Node>& nodes_;
+  const std::vector<v1::Placement>& residents_;
+  std::span<const Traffic> traffic_;
+  absl::flat_hash_map<std::string_view, int> node_positions_;
+  // The positions that some actor's gpu_ids name, which others avoid.
+  absl::flat_hash_set<int> named_gpus_;
+  std::vector<GpuPool> pools_;
+  std::vector<Seat> seats_;
+};
+
+}  // namespace
+
+absl::Status PlaceActors(const ValidatedGraph& graph, const Environment& environment,
+                         v1::Plan& plan) {
+  plan.set_client_node(environment.cluster.nodes(0).name());
+  const std::vector<Traffic> traffic = MeasureTraffic(graph);
+  absl::Status status;
+  for (const bool follow_edges : {true, false}) {
+    Placer placer(graph, environment, traffic);
+    status = placer.Place(follow_edges);
+    if (status.ok()) {
+      placer.Record(plan);
+      break;
+    }
+  }
+  return status;
+}
+
+}  // namespace daglane::scheduler

@@ -1,0 +1,34 @@
+// Collectives in host memory.
+//
+// Each requires that the ranks have agreed on the collective, and that both tensors are contiguous,
+// of the right types, and not empty. They may be the same tensor for all_reduce and broadcast.
+#pragma once
+
+#include <span>
+
+#include "core/ops/collective_spec.h"
+#include "transport/collective/peer_channels.h"
+
+namespace daglane::group {
+
+// For when every rank's elements are at hand already.
+void RunOnInputs(const Collective& collective, int rank, std::span<std::byte* const> inputs,
+                 const Tensor& in, const Tensor& out);
+
+// For one that only moves bytes. What a node's ranks need of an input crosses to it once.
+absl::Status Move(Board& board, const Collective& collective, const Tensor& in, const Tensor& out);
+
+// Each rank owns one share of the result. Every node first reduces its own ranks' parts of that
+// share, and sends that to the owner, who for all_reduce then posts the result to each node. So
+// with H nodes and L bytes, a node sends (H-1)/H L each way, which is the least possible.
+absl::Status Reduce(Board& board, const Collective& collective, const Tensor& in,
+                    const Tensor& out);
+
+// How much of each block goes in one round. On one node a round stays in the cache; between nodes
+// it is worth a round trip.
+inline size_t PieceBytes(const Board& board) {
+  const size_t round = board.num_nodes() == 1 ? 512 << 10 : 4 << 20;
+  return std::max<size_t>(round / board.size() / 64 * 64, 32 << 10);
+}
+
+}  // namespace daglane::group

@@ -1,0 +1,161 @@
+#include "transport/collective/group.h"
+
+#include <algorithm>
+#include <new>
+
+#include "core/base/status.h"
+#include "core/base/text.h"
+#include "core/value/error_value.h"
+#include "transport/collective/algorithms.h"
+#include "transport/collective/op_header.h"
+
+namespace daglane::group {
+namespace {
+
+using Kind = Value::Kind;
+
+constexpr size_t kLongestReason = 1000;
+
+}  // namespace
+
+Group::Group(int rank, std::vector<std::string> actors, std::vector<int> nodes, Waiter& waiter)
+    : board_(rank, std::move(nodes), waiter),
+      actors_(std::move(actors)),
+      inside_(actors_.size()),
+      proposals_(actors_.size()) {}
+
+void Group::Arrive(const Value& failure) {
+  if (stage_ != Stage::kAway) return;
+  stage_ = Stage::kArrived;
+  own_failure_ = failure;
+  heard_ = 0;
+}
+
+bool Group::AllArrived() {
+  if (!board_.status().ok()) return true;
+  if (stage_ == Stage::kArrived) {
+    if (!board_.CanPostToAll()) return false;
+    stage_ = Stage::kAnnounced;
+    if (!board_.PostToAll(IsError(own_failure_) ? own_failure_ : true).ok()) return true;
+  }
+  while (heard_ < board_.size()) {
+    const bool is_own = heard_ == board_.rank();
+    if (!is_own && !board_.CanTake(heard_)) return false;
+    const Value word = is_own ? own_failure_ : ValueOrError(board_.Take(heard_));
+    if (inside_[heard_] && board_.status().ok()) {
+      inside_[heard_] = word.kind() != Kind::kList;
+      continue;
+    }
+    if (IsError(word) && first_failure_.is_null()) first_failure_ = word;
+    ++heard_;
+  }
+  return true;
+}
+
+Value Group::Enter() {
+  stage_ = Stage::kAway;
+  own_failure_ = {};
+  if (!board_.status().ok()) first_failure_ = ToErrorValue(board_.status());
+  if (IsError(first_failure_)) return std::exchange(first_failure_, {});
+  inside_.assign(inside_.size(), true);
+  inside_[board_.rank()] = false;
+  deserted_ = absl::OkStatus();
+  return {};
+}
+
+absl::StatusOr<bool> Group::Agree(const absl::StatusOr<Collective>& mine, const Tensor& in,
+                                  bool offers_gpu) {
+  RETURN_IF_ERROR(deserted_);
+  Value& own = proposals_[board_.rank()];
+  own = mine.ok() ? Proposal::Make(*mine, in, offers_gpu)
+                  : Value(ToUtf8(mine.status().message().substr(0, kLongestReason)));
+  RETURN_IF_ERROR(board_.PostToAll(own));
+  RETURN_IF_ERROR(HearProposals());
+  RETURN_IF_ERROR(CompareProposals());
+  return std::ranges::all_of(proposals_,
+                             [](const Value& each) { return Proposal(each).offers_gpu(); });
+}
+
+absl::Status Group::HearProposals() {
+  absl::Status refusal;
+  for (int rank = 0; rank < board_.size(); ++rank) {
+    Value& word = proposals_[rank];
+    if (rank != board_.rank()) {
+      word = {};
+      ASSIGN_OR_RETURN(word, board_.Take(rank));
+    }
+    if (word.kind() == Kind::kList) {
+      inside_[rank] = false;
+      const bool failed = word.size() == 1 && word[0].kind() == Kind::kString;
+      // A failure is the likelier cause, since a rank may return early on account of another's.
+      if (deserted_.ok() || (failed && absl::IsAborted(deserted_))) {
+        deserted_ =
+            failed
+                ? absl::UnknownError(absl::StrCat(Who(rank), " has failed: ", word[0].AsString()))
+                : absl::AbortedError(Who(rank) + " has returned without making this call");
+      }
+    } else if (word.kind() == Kind::kString) {
+      refusal.Update(BadArgument("on ", Who(rank), ", ", word.AsString()));
+    } else if (!Proposal(word).IsWellFormed()) {
+      return board_.Break(IsError(word) ? ToStatus(word)
+                                        : absl::InternalError("a proposal arrived damaged"));
+    }
+  }
+  return deserted_.ok() ? refusal : deserted_;
+}
+
+absl::Status Group::CompareProposals() const {
+  auto match = [&](int a, int b) {
+    return Proposal(proposals_[a]).Matches(Proposal(proposals_[b]));
+  };
+  const int usual = board_.size() > 2 && !match(0, 1) && match(1, 2) ? 1 : 0;
+  for (int rank = 0; rank < board_.size(); ++rank) {
+    if (match(rank, usual)) continue;
+    return BadArgument(Who(rank), " calls ", Proposal(proposals_[rank]).ToString(), ", but ",
+                       Who(usual), " calls ", Proposal(proposals_[usual]).ToString());
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Group::RunOut(const Collective& collective, const Tensor& in, const Tensor& out) try {
+  if (in.num_bytes() == 0) return absl::OkStatus();
+  absl::InlinedVector<std::byte*, 16> inputs;
+  for (const Value& proposal : proposals_) inputs.push_back(Proposal(proposal).elements());
+  if (std::ranges::count(inputs, nullptr) != 0)
+    return collective.reduces() ? Reduce(board_, collective, in, out)
+                                : Move(board_, collective, in, out);
+  RunOnInputs(collective, board_.rank(), inputs, in, out);
+  return absl::OkStatus();
+} catch (const std::bad_alloc&) {
+  return board_.Break(absl::ResourceExhaustedError("out of memory"));
+}
+
+absl::Status Group::Confirm() {
+  RETURN_IF_ERROR(board_.PostToAll(true));
+  for (int rank = 0; rank < board_.size(); ++rank) {
+    if (rank == board_.rank()) continue;
+    ASSIGN_OR_RETURN(const Value word, board_.Take(rank));
+    if (word.kind() != Kind::kBool)
+      return board_.Break(absl::InternalError("the ranks are out of step"));
+  }
+  return absl::OkStatus();
+}
+
+void Group::Leave(const Value& outcome) {
+  std::ranges::fill(proposals_, Value());
+  Value word = Value::List({});
+  if (IsError(outcome)) {
+    const ErrorInfo failure = UnpackError(outcome);
+    word = Value::List(
+        {ToUtf8(absl::StrCat(failure.type, failure.type.empty() ? "" : ": ", failure.message)
+                    .substr(0, kLongestReason))});
+  }
+  // If this fails, the graph is ending.
+  board_.PostToAll(std::move(word)).IgnoreError();
+}
+
+std::string Group::Who(int rank) const {
+  return absl::StrCat("rank ", rank, " (actor ", Quote(actors_[rank]), ")");
+}
+
+}  // namespace daglane::group

@@ -1,0 +1,60 @@
+// A Unix socket that carries frames: a message, a value and descriptors. It is for control, where
+// a system call for each frame does not matter.
+#pragma once
+
+#include <daglane/value.h>
+
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "core/base/file.h"
+
+namespace daglane {
+
+struct Frame {
+  std::string message;
+  Value value;
+  std::vector<UniqueFd> fds;
+};
+
+// Calls block. One thread may send while another receives. Once the other end has gone, they fail
+// with kUnavailable.
+class Link {
+ public:
+  Link() = default;
+  explicit Link(UniqueFd socket) : socket_(std::move(socket)) {}
+
+  static absl::StatusOr<std::pair<Link, Link>> Pair();
+
+  // A name that starts with '@' is in the abstract namespace; any other is a path.
+  static absl::StatusOr<Link> Connect(std::string_view name);
+  static absl::StatusOr<UniqueFd> Listen(std::string_view name);
+
+  absl::Status Send(std::string_view message, const Value& value = {},
+                    std::span<const int> fds = {}) const;
+  absl::StatusOr<Frame> Receive() const;
+
+  // Ends this direction. The other end receives what was sent, and then the end of the stream.
+  void FinishSending() const;
+  // Ends both directions, and with them any call that another thread is making.
+  void Shutdown() const;
+
+  // The process at the other end, which must belong to this user or to root. It is 0 if that
+  // process is outside this PID namespace.
+  absl::StatusOr<int> TrustedPeer() const;
+
+  int fd() const { return socket_.get(); }
+
+ private:
+  absl::Status SendBytes(const void* data, size_t size) const;
+  absl::Status ReceiveBytes(void* data, size_t size) const;
+  absl::Status SendFds(std::span<const int> fds) const;
+  absl::Status ReceiveFds(std::vector<UniqueFd>& fds) const;
+
+  UniqueFd socket_;
+};
+
+}  // namespace daglane

@@ -1,0 +1,158 @@
+#include "transport/ipc/waiter.h"
+
+#include <poll.h>
+#include <sched.h>
+#include <sys/epoll.h>
+#include <sys/resource.h>
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+
+#include "core/base/spin_lock.h"
+#include "core/base/status.h"
+#include "transport/ipc/backoff.h"
+
+namespace daglane {
+namespace {
+
+using std::chrono_literals::operator""ms;
+using std::chrono_literals::operator""ns;
+using std::chrono_literals::operator""us;
+
+constexpr int kPollsPerRound = 32;
+// About what a sleep and a wake-up would cost.
+constexpr Clock::duration kSpinTime = 10us;
+// Longer than a gRPC round trip, so that a worker stays awake between a stream's requests.
+constexpr Clock::duration kYieldTime = 200us;
+constexpr int kYieldsPerCensus = 8;
+// A yield that took longer than this gave away a time slice.
+constexpr Clock::duration kCostlyYield = 500us;
+constexpr Clock::duration kShortestYieldPause = 2ms;
+constexpr Clock::duration kLongestYieldPause = 1000ms;
+
+absl::StatusOr<UniqueFd> EpollOn(const Doorbell& doorbell) {
+  constexpr std::string_view kWhat = "cannot watch a doorbell";
+  ASSIGN_OR_RETURN(UniqueFd epoll, OwnFd(epoll_create1(EPOLL_CLOEXEC), kWhat));
+  epoll_event event{.events = EPOLLIN | EPOLLET};
+  if (epoll_ctl(epoll.get(), EPOLL_CTL_ADD, doorbell.event_fd(), &event) != 0) {
+    return SystemError(kWhat);
+  }
+  return epoll;
+}
+
+// May return early.
+void AwaitEvent(int epoll, Deadline until) {
+  int milliseconds = -1;
+  if (until != kNever) {
+    const Clock::duration left =
+        std::clamp<Clock::duration>(until - Clock::now(), 0ns, 3'600'000ms);
+    milliseconds = static_cast<int>(left / 1ms);
+    if (milliseconds == 0) {
+      pollfd watched{.fd = epoll, .events = POLLIN};
+      const timespec timeout{.tv_nsec = left / 1ns};
+      ppoll(&watched, 1, &timeout, nullptr);
+    }
+  }
+  std::array<epoll_event, 4> events{};
+  epoll_wait(epoll, events.data(), events.size(), milliseconds);
+}
+
+}  // namespace
+
+absl::StatusOr<DoorbellWatch> DoorbellWatch::Create(std::shared_ptr<Doorbell> doorbell) {
+  ASSIGN_OR_RETURN(UniqueFd epoll, EpollOn(*doorbell));
+  doorbell->state() += Doorbell::kWatched;
+  return DoorbellWatch(std::move(doorbell), std::move(epoll));
+}
+
+DoorbellWatch::~DoorbellWatch() {
+  if (doorbell_ != nullptr) doorbell_->state() -= Doorbell::kWatched;
+}
+
+void DoorbellWatch::Acknowledge() const {
+  // The owner may have added a descriptor of its own.
+  std::array<epoll_event, 2> events{};
+  epoll_wait(fd(), events.data(), events.size(), 0);
+}
+
+absl::StatusOr<Waiter> Waiter::Create(std::shared_ptr<Doorbell> doorbell, Pace pace) {
+  ASSIGN_OR_RETURN(UniqueFd epoll, EpollOn(*doorbell));
+  return Waiter(std::move(doorbell), std::move(epoll), pace);
+}
+
+// The kernel forgets the earlier ones as they are closed.
+absl::Status Waiter::WakeOn(std::span<const int> sockets) {
+  costly_polls_ = !sockets.empty();
+  for (const int socket : sockets) {
+    epoll_event event{.events = EPOLLIN | EPOLLET};
+    if (epoll_ctl(epoll_.get(), EPOLL_CTL_ADD, socket, &event) != 0 && errno != EEXIST)
+      return SystemError("cannot watch a socket");
+  }
+  return absl::OkStatus();
+}
+
+bool Waiter::KeepWaiting(Predicate ready, Deadline deadline) {
+  if (pace_ == Pace::kSlow) return Sleep(ready, deadline);
+  const Deadline start = Clock::now();
+  const bool may_yield = start >= no_yield_until_;
+  if (!crowded_ && Spin(ready, std::min(deadline, start + kSpinTime))) return true;
+  if (may_yield && Yield(ready, std::min(deadline, start + kYieldTime))) return true;
+  return Sleep(ready, deadline);
+}
+
+void Waiter::Poll(Predicate ready) {
+  const Deadline start = Clock::now();
+  if (ready() || (start >= no_yield_until_ && Yield(ready, start + kPollWithoutSleep))) return;
+  for (Deadline now = Clock::now(); !Sleep(ready, now + PollInterval(now - start));)
+    now = Clock::now();
+}
+
+bool Waiter::Spin(Predicate ready, Deadline until) const {
+  do {
+    for (int polls = costly_polls_ ? 1 : kPollsPerRound; polls > 0; --polls) {
+      if (ready()) return true;
+      CpuRelax();
+    }
+  } while (Clock::now() < until);
+  return false;
+}
+
+bool Waiter::Yield(Predicate ready, Deadline until) {
+  for (Deadline before = Clock::now(), after; before < until; before = after) {
+    sched_yield();
+    after = Clock::now();
+    if (++yields_ % kYieldsPerCensus == 0) TakeCensus();
+    if (after - before > kCostlyYield) {
+      // The pause grows while the first yields after each one are costly again.
+      const bool again = before - no_yield_until_ < yield_pause_;
+      yield_pause_ = again ? std::min(4 * yield_pause_, kLongestYieldPause) : kShortestYieldPause;
+      no_yield_until_ = after + yield_pause_;
+    }
+    if (ready()) return true;
+  }
+  return false;
+}
+
+// A yield's length cannot say whether another thread ran, as machines differ too much. The kernel
+// can.
+void Waiter::TakeCensus() {
+  rusage usage{};
+  getrusage(RUSAGE_THREAD, &usage);
+  crowded_ = usage.ru_nivcsw - std::exchange(switches_, usage.ru_nivcsw) >= kYieldsPerCensus / 2;
+}
+
+bool Waiter::Sleep(Predicate ready, Deadline until) const {
+  std::atomic<uint32_t>& state = doorbell_->state();
+  while (true) {
+    state.fetch_or(Doorbell::kAsleep);
+    const bool over = ready();
+    const bool late = until != kNever && Clock::now() >= until;
+    if (!over && !late) AwaitEvent(epoll_.get(), until);
+    state.fetch_and(~Doorbell::kAsleep);
+    if (over || ready()) return true;
+    if (late) return false;
+  }
+}
+
+}  // namespace daglane

@@ -1,0 +1,46 @@
+// What the worker needs of an actor, whatever language it is written in.
+#pragma once
+
+#include <daglane/actor_abi.h>
+#include <daglane/value.h>
+
+#include <functional>
+#include <memory>
+#include <span>
+#include <string_view>
+
+#include "absl/status/statusor.h"
+#include "core/ops/reducer_registry.h"
+#include "daglane/internal/control.pb.h"
+#include "worker/gpu/lazy_backend.h"
+
+namespace daglane::worker {
+
+// Returns the result, or an error value that says what was thrown but not yet where.
+using Method = std::function<Value(const daglane_call&)>;
+
+class Actor {
+ public:
+  virtual ~Actor() = default;
+
+  // Fails if there is no such method, or it is known not to take such arguments.
+  virtual absl::StatusOr<Method> FindMethod(std::string_view name, size_t num_positional,
+                                            std::span<const Value> keywords) = 0;
+
+  // Those that its code brings.
+  virtual std::vector<ReducerFactory> Reducers() = 0;
+
+  // Makes one rank of a communicator that the graph's author supplied. `gpu` may be null.
+  virtual absl::StatusOr<std::shared_ptr<Communicator>> LoadCommunicator(const Value& pickled,
+                                                                         int rank, Gpu* gpu);
+};
+
+// Loads and constructs an actor. If the fault lies in one field of its ActorDef, the error is a
+// BadGraph with that field's name for a path.
+using ActorLoader = std::function<absl::StatusOr<std::unique_ptr<Actor>>(
+    const internal::Construct& request, GpuSource& gpu)>;
+
+// What an ActorLoader returns if the constructor threw. It also logs the traceback.
+absl::Status ConstructorFailure(const internal::Construct& request, const ErrorInfo& thrown);
+
+}  // namespace daglane::worker

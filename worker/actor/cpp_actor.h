@@ -1,0 +1,12 @@
+// Actors from shared libraries that were built with <daglane/actor.h>.
+#pragma once
+
+#include "worker/actor/actor.h"
+
+namespace daglane::worker {
+
+// An ActorLoader. With no `cpp`, the actor has no methods.
+absl::StatusOr<std::unique_ptr<Actor>> LoadCppActor(const internal::Construct& request,
+                                                    GpuSource& gpu);
+
+}  // namespace daglane::worker

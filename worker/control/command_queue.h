@@ -1,0 +1,61 @@
+// The daemon's commands, on their way to the thread that runs the actor, and the way back.
+//
+// A second thread reads them off the socket, so that the daemon never waits for a method to return,
+// and so that the worker ends even if one never does. It also aborts the communicators of a graph
+// that is ending, since a method may be waiting for them.
+#pragma once
+
+#include <atomic>
+#include <deque>
+#include <memory>
+#include <mutex>
+#include <optional>
+
+#include "daglane/internal/control.pb.h"
+#include "transport/ipc/control_socket.h"
+#include "transport/ipc/doorbell.h"
+#include "worker/control/communicator_watchdog.h"
+
+namespace daglane::worker {
+
+// Ends this process, and every process that the actor started.
+[[noreturn]] void KillProcessGroup();
+
+// A frame, with its message parsed. If that failed, the value is an error.
+struct Letter {
+  internal::Command command;
+  Value value;
+  std::vector<UniqueFd> fds;
+};
+
+// Lives until the process ends.
+class Mailbox {
+ public:
+  Mailbox(const Link& link, std::shared_ptr<Doorbell> doorbell, Watchdog& watchdog);
+
+  // Whether there is a command, or the socket has ended.
+  bool pending() const { return pending_ != 0; }
+
+  // Requires pending(). Nothing if the socket has ended, even if commands remain.
+  std::optional<Letter> Take();
+
+  // Any thread may call these. Answer is false if the daemon has gone.
+  bool Answer(const Value& value) { return Send("", value); }
+  void Notify(uint32_t graph, const Value& value);
+  // Tells the daemon what to report as the cause of this worker's death, and ends the worker.
+  [[noreturn]] void ExitWithCause(std::string_view cause);
+
+ private:
+  [[noreturn]] void ReadCommands(Watchdog& watchdog);
+  bool Send(std::string_view message, const Value& value);
+
+  const Link& link_;
+  std::mutex send_mutex_;
+  std::shared_ptr<Doorbell> doorbell_;
+  std::atomic<size_t> pending_ = 0;
+  std::mutex mutex_;
+  std::deque<Letter> commands_;
+  bool ended_ = false;
+};
+
+}  // namespace daglane::worker

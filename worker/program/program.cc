@@ -1,0 +1,155 @@
+#include "worker/program/program.h"
+
+#include "core/base/status.h"
+#include "core/base/text.h"
+#include "core/value/wire_codec.h"
+#include "transport/gpu_staging.h"
+#include "worker/program/program_builder.h"
+
+namespace daglane::worker {
+
+absl::StatusOr<std::unique_ptr<Program>> Program::Create(internal::Install install,
+                                                         std::vector<UniqueFd> fds,
+                                                         Facilities& facilities) {
+  std::unique_ptr<Program> program(new Program(std::move(install), facilities));
+  ASSIGN_OR_RETURN(program->gpu_, facilities.gpu.Open());
+  Equipment equipment{.gpu = program->gpu_};
+  if (!program->install_.ranks().empty()) {
+    ASSIGN_OR_RETURN(program->ranks_, Ranks::Create(program->install_, facilities, equipment));
+  }
+  ASSIGN_OR_RETURN(program->endpoints_,
+                   OpenEndpoints(program->install_.wiring(), std::move(fds), equipment));
+  if (program->ranks_ != nullptr) program->ranks_->Connect(program->install_, program->endpoints_);
+  RETURN_IF_ERROR(Builder(*program).Build());
+  program->stopwatch_ = std::make_unique<Stopwatch>(*program->endpoints_.recorder,
+                                                    facilities.status, program->graph());
+  program->stopwatch_->Stop(program->steps_[0].tap.position);
+  return program;
+}
+
+Program::~Program() {
+  if (ranks_ != nullptr) ranks_->Abort();
+}
+
+absl::Status Program::Introduce(const internal::Introduce& introduction) {
+  if (ranks_ != nullptr) ranks_->Introduce(introduction);
+  return Within(Quote(install_.actor()) + " cannot connect a channel", endpoints_.Connect());
+}
+
+void Program::Advance() {
+  if (ranks_ != nullptr && !ranks_->joined()) [[unlikely]] {
+    return ranks_->JoinInTurn();
+  }
+  for (const size_t first = cursor_; cursor_ < steps_.size(); ++cursor_) {
+    const Step& step = steps_[cursor_];
+    if (endpoints_.recorder->Trace(step.tap.position, execution_, [&] { return Take(step); }))
+      continue;
+    if (cursor_ != first) stopwatch_->Stop(step.tap.position);
+    return SettleResults();
+  }
+  for (const uint32_t reg : unread_) registers_[reg] = {};
+  unsettled_ = {};
+  cursor_ = 0;
+  ++execution_;
+  stopwatch_->FinishExecution(steps_[0].tap.position);
+  if (ranks_ != nullptr) ranks_->FinishTurn();
+}
+
+inline bool Program::Take(const Step& step) {
+  if (step.reader != nullptr) {
+    if (!CanReceive(step)) return false;
+    if (step.prefetch) [[unlikely]] {
+      step.reader->Prefetch();
+    } else {
+      registers_[step.value.reg] = step.reader->Read();
+      step.tap.CountRead();
+    }
+  } else if (step.task != nullptr) {
+    if (step.task->group() != nullptr && !Meet(step)) return false;
+    if (step.chain == nullptr || IsOverdue() || !RunChain()) Run(step);
+  } else {
+    if (!CanSend(step)) return false;
+    Send(step);
+  }
+  return true;
+}
+
+Value Program::Excuse(const Step& step) const {
+  const TaskSite site = SiteOf(step.planned_task);
+  const bool cancelled = endpoints_.recorder->panel().DeadlineOf(execution_) == Panel::kCancelled;
+  return PackError(
+      {.code = cancelled ? ErrorCode::kCancelled : ErrorCode::kDeadlinePassed,
+       .message = absl::StrCat(site.ToString(), " was skipped, as its execution ",
+                               cancelled ? "was cancelled." : "had passed its deadline."),
+       .task = std::string(site.task),
+       .actor = std::string(site.actor),
+       .node = std::string(site.node)});
+}
+
+// A rank that comes too late brings that as its failure, so all ranks skip the task or none does.
+bool Program::Meet(const Step& step) {
+  const auto failed =
+      std::ranges::find_if(step.args, [&](Operand arg) { return IsError(registers_[arg.reg]); });
+  step.task->group()->Arrive(failed != step.args.end() ? registers_[failed->reg]
+                             : IsOverdue()             ? Excuse(step)
+                                                       : Value());
+  return step.task->group()->AllArrived();
+}
+
+void Program::Run(const Step& step) {
+  SettleResults();
+  for (size_t i = 0; i < step.args.size(); ++i) args_[i] = Fetch(step.args[i]);
+  const std::span args = std::span(args_).first(step.args.size());
+  const std::span results = std::span(registers_).subspan(step.value.reg, step.num_results);
+  if (IsOverdue() && step.task->group() == nullptr && std::ranges::none_of(args, IsError))
+      [[unlikely]] {
+    std::ranges::fill(args, Value());
+    std::ranges::fill(results, Excuse(step));
+    return;
+  }
+  stopwatch_->BeginTask(step.planned_task);
+  step.task->Run(execution_, args, results);
+  if (gpu_ != nullptr && IsError(results[0])) facilities_.gpu_monitor->CheckAfter(results[0]);
+  stopwatch_->EndTask();
+  unsettled_ = results;
+}
+
+bool Program::RunChain() {
+  SettleResults();
+  Chain& chain = *steps_[cursor_].chain;
+  const std::span steps = std::span(steps_).subspan(cursor_, chain.size());
+  stopwatch_->BeginTask(steps[0].planned_task);
+  const bool ran = chain.Run(registers_, [&](size_t link, DType dtype, Dims shape) {
+    return steps[link].task->BorrowResult(0, dtype, shape);
+  });
+  stopwatch_->EndTask();
+  if (!ran) return false;
+  for (const Step& step : steps) {
+    for (const Operand arg : step.args) {
+      if (arg.last) registers_[arg.reg] = {};
+    }
+  }
+  cursor_ += steps.size() - 1;
+  return true;
+}
+
+void Program::Send(const Step& step) {
+  step.tap.CountWrite(registers_[step.value.reg]);
+  if (const absl::Status sent = step.writer->Write(Fetch(step.value)); !sent.ok()) [[unlikely]] {
+    const Value failure = TaskFailure(SiteOf(step.planned_task), sent);
+    if (gpu_ != nullptr) facilities_.gpu_monitor->CheckAfter(failure);
+    WriteError(*step.writer, failure);
+  }
+}
+
+void Program::Settle(std::span<Value> results) const {
+  for (Value& result : results) {
+    if (result.kind() < Value::Kind::kTensor) continue;
+    result = CatchErrors([&] {
+      Value settled = daglane::Settle(std::move(result));
+      return gpu_ != nullptr ? ValueOrError(SettleOnGpu(*gpu_, std::move(settled))) : settled;
+    });
+  }
+}
+
+}  // namespace daglane::worker

@@ -1,0 +1,140 @@
+// An actor's part of one graph, as a cursor that stops where it would have to wait.
+#pragma once
+
+#include <deque>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "core/value/object_pool.h"
+#include "daglane/internal/control.pb.h"
+#include "transport/setup/open_endpoints.h"
+#include "worker/ops/fused_elementwise.h"
+#include "worker/program/communicators.h"
+#include "worker/program/program_counters.h"
+#include "worker/program/task.h"
+
+namespace daglane::worker {
+
+class Program {
+ public:
+  // Finds the methods, loads the constants and opens the channels. A fault in the graph is reported
+  // as BadGraph describes.
+  static absl::StatusOr<std::unique_ptr<Program>> Create(internal::Install install,
+                                                         std::vector<UniqueFd> fds,
+                                                         Facilities& facilities);
+  ~Program();
+
+  // The answer to Install, and the command that follows it.
+  absl::StatusOr<Value> Invite() { return ranks_ != nullptr ? ranks_->Invite() : Value::List({}); }
+  absl::Status Introduce(const internal::Introduce& introduction);
+
+  uint32_t graph() const { return install_.graph(); }
+  // Those that Runnable reads.
+  std::span<const int> sockets() const { return endpoints_.sockets; }
+
+  // Whether Advance would get anywhere.
+  bool Runnable() const {
+    const Step& step = steps_[cursor_];
+    if (step.reader != nullptr) return CanReceive(step);
+    return step.writer != nullptr ? CanSend(step) : step.task->group()->AllArrived();
+  }
+
+  // Whether it may become runnable with no ring, because a GPU has got further.
+  bool AwaitsGpu() const { return steps_[cursor_].awaits_gpu; }
+
+  // Takes steps until it must wait, or until it finishes an execution and so gives other graphs
+  // their turn.
+  void Advance();
+
+ private:
+  // Values wait in registers between the steps that make and use them.
+  struct Operand {
+    uint32_t reg = 0;
+    // Nothing later needs the value, so this step may take it and leave the register empty.
+    bool last = false;
+  };
+
+  // Exactly one of the first three pointers is set. A partition is a step for each of its tasks,
+  // with nothing between them.
+  struct Step {
+    ChannelReader* reader = nullptr;
+    ChannelWriter* writer = nullptr;
+    Task* task = nullptr;
+    // It can do the work of this step and the next few.
+    Chain* chain = nullptr;
+    // The reader only asks for the value. A later step reads it.
+    bool prefetch = false;
+    bool awaits_gpu = false;
+    // What a reader fills or a writer sends; for a task, the first of its consecutive results.
+    Operand value;
+    std::vector<Operand> args;
+    uint32_t num_results = 0;
+    // For a task, its position in the plan; for a writer, that of the task that made the value.
+    int32_t planned_task = 0;
+    Tap tap;
+  };
+
+  class Builder;
+
+  Program(internal::Install install, Facilities& facilities)
+      : install_(std::move(install)), facilities_(facilities) {}
+
+  TaskSite SiteOf(int32_t task) const {
+    return {install_.tasks().at(task).name(), install_.actor(), facilities_.node};
+  }
+  Value Fetch(Operand operand) {
+    return operand.last ? std::move(registers_[operand.reg]) : registers_[operand.reg];
+  }
+  // False if it must wait.
+  bool Take(const Step& step);
+  static bool CanReceive(const Step& step) {
+    return step.prefetch ? step.reader->Prefetchable() : step.reader->Readable();
+  }
+  // What an abort makes tasks return would reach the client before the reason for the abort.
+  bool CanSend(const Step& step) const {
+    return step.writer->Writable() && (ranks_ == nullptr || !ranks_->aborted());
+  }
+  // Whether the current execution has been cancelled, or has passed its deadline.
+  bool IsOverdue() const {
+    const std::optional<int64_t> deadline = endpoints_.recorder->panel().DeadlineOf(execution_);
+    return deadline && *deadline <= ReadClock();
+  }
+  // The error for a task that is skipped on that account.
+  Value Excuse(const Step& step) const;
+  // For a task in a meeting: says that this rank has come, and whether all have.
+  bool Meet(const Step& step);
+  void Run(const Step& step);
+  // Says whether it has run the chain that starts at the cursor.
+  bool RunChain();
+  void Send(const Step& step);
+  // A result may view the actor's own memory, which its next call can change. That call may come
+  // before the result is sent: while the program waits, or where the send is through a
+  // communicator.
+  void SettleResults() {
+    if (!unsettled_.empty()) Settle(std::exchange(unsettled_, {}));
+  }
+  void Settle(std::span<Value> results) const;
+
+  internal::Install install_;
+  Facilities& facilities_;
+  // Each is null unless the actor has one.
+  GpuBackend* gpu_ = nullptr;
+  std::unique_ptr<Ranks> ranks_;
+  Endpoints endpoints_;
+  std::unique_ptr<Stopwatch> stopwatch_;
+  std::vector<Task> tasks_;
+  std::deque<Chain> chains_;
+  Reservation temporaries_;
+  std::vector<Step> steps_;
+  std::vector<Value> registers_;
+  // The registers of results that nothing reads.
+  std::vector<uint32_t> unread_;
+  std::vector<Value> args_;
+  // The latest task's results, of which those that have been sent are null.
+  std::span<Value> unsettled_;
+  size_t cursor_ = 0;
+  int64_t execution_ = 0;
+};
+
+}  // namespace daglane::worker
