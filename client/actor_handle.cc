@@ -11,7 +11,7 @@
 
 namespace daglane::client {
 
-absl::StatusOr<std::unique_ptr<ActorClient>> ActorClient::Create(std::shared_ptr<Session> session,
+absl::StatusOr<std::unique_ptr<ActorHandle>> ActorHandle::Create(std::shared_ptr<Session> session,
                                                                  const Value& fields,
                                                                  Options options) {
   v1::CreateActorRequest request;
@@ -19,38 +19,38 @@ absl::StatusOr<std::unique_ptr<ActorClient>> ActorClient::Create(std::shared_ptr
   ResolvePaths({}, *request.mutable_actor());
   if (!options.detached) request.set_session(session->id());
   request.set_no_wait(!options.wait);
-  Shipment shipment;
+  FileUpload upload;
   if (session->is_remote()) {
-    shipment.Add(*request.mutable_actor());
-    ASSIGN_OR_RETURN(*request.mutable_files(), shipment.Send(session->rpc()));
+    upload.Add(*request.mutable_actor());
+    ASSIGN_OR_RETURN(*request.mutable_files(), upload.Send(session->rpc()));
   }
   ASSIGN_OR_RETURN(const v1::ActorInfo actor, session->rpc().CreateActor(request));
   return Open(std::move(session), actor, /*owned=*/!options.detached);
 }
 
-absl::StatusOr<std::unique_ptr<ActorClient>> ActorClient::Find(std::shared_ptr<Session> session,
+absl::StatusOr<std::unique_ptr<ActorHandle>> ActorHandle::Find(std::shared_ptr<Session> session,
                                                                std::string_view name) {
   ASSIGN_OR_RETURN(const v1::DescribeResponse found, session->rpc().Describe(name));
   if (!found.has_actor()) return absl::NotFoundError(Quote(name) + " is a graph, not an actor.");
   return Open(std::move(session), found.actor(), /*owned=*/false);
 }
 
-absl::StatusOr<std::unique_ptr<ActorClient>> ActorClient::Open(std::shared_ptr<Session> session,
+absl::StatusOr<std::unique_ptr<ActorHandle>> ActorHandle::Open(std::shared_ptr<Session> session,
                                                                const v1::ActorInfo& actor,
                                                                bool owned) {
-  std::unique_ptr<ActorClient> handle(new ActorClient(std::move(session), actor, owned));
-  ASSIGN_OR_RETURN(handle->line_, handle->session_->switchboard().Connect(handle->session_->rpc(),
-                                                                          handle->target_));
+  std::unique_ptr<ActorHandle> handle(new ActorHandle(std::move(session), actor, owned));
+  ASSIGN_OR_RETURN(handle->stream_, handle->session_->actor_streams().Connect(
+                                        handle->session_->rpc(), handle->target_));
   return handle;
 }
 
-ActorClient::~ActorClient() {
+ActorHandle::~ActorHandle() {
   // If the daemon cannot be reached, the actor ends with the session.
   if (owned_) Kill().IgnoreError();
-  session_->switchboard().Release(std::move(line_));
+  session_->actor_streams().Release(std::move(stream_));
 }
 
-Value ActorClient::Call(std::string_view method, const Value& args, const Value& kwargs,
+Value ActorHandle::Call(std::string_view method, const Value& args, const Value& kwargs,
                         ExecutionRef& call) const {
   std::vector<Value> parts = {method,
                               Value::Container(Value::Kind::kList, kwargs.size(),
@@ -60,8 +60,8 @@ Value ActorClient::Call(std::string_view method, const Value& args, const Value&
   return feeder().Submit(parts, kNever, call);
 }
 
-absl::Status ActorClient::Kill() {
-  if (line_ != nullptr) {
+absl::Status ActorHandle::Kill() {
+  if (stream_ != nullptr) {
     feeder().Close(PackError({.code = ErrorCode::kActorDied,
                               .message = "actor " + Quote(name()) + " was killed.",
                               .actor = name()}));
@@ -69,7 +69,7 @@ absl::Status ActorClient::Kill() {
   return session_->rpc().KillActor(target_, /*restart=*/false);
 }
 
-absl::Status ActorClient::Restart() const {
+absl::Status ActorHandle::Restart() const {
   return session_->rpc().KillActor(target_, /*restart=*/true);
 }
 

@@ -10,7 +10,7 @@
 namespace daglane::client {
 
 // Thread-safe. Destroying it kills the actor, if that is the session's own.
-class ActorClient {
+class ActorHandle {
  public:
   struct Options {
     bool detached;
@@ -19,18 +19,18 @@ class ActorClient {
   };
 
   // `fields` is a map in the shape of an actor in a graph file.
-  static absl::StatusOr<std::unique_ptr<ActorClient>> Create(std::shared_ptr<Session> session,
+  static absl::StatusOr<std::unique_ptr<ActorHandle>> Create(std::shared_ptr<Session> session,
                                                              const Value& fields, Options options);
-  static absl::StatusOr<std::unique_ptr<ActorClient>> Find(std::shared_ptr<Session> session,
+  static absl::StatusOr<std::unique_ptr<ActorHandle>> Find(std::shared_ptr<Session> session,
                                                            std::string_view name);
 
-  ~ActorClient();
+  ~ActorHandle();
 
   const std::string& name() const { return target_.name; }
   uint32_t instance() const { return target_.instance; }
 
   // See FeedActor.
-  Feeder& feeder() const { return *line_->feeder; }
+  Feeder& feeder() const { return *stream_->feeder; }
 
   // Starts an ordinary call, with a list of arguments and a map of keywords. One session's calls
   // run in the order in which they were made. Returns as Feeder::Submit does.
@@ -43,16 +43,16 @@ class ActorClient {
   absl::Status Restart() const;
 
  private:
-  ActorClient(std::shared_ptr<Session> session, const v1::ActorInfo& actor, bool owned)
+  ActorHandle(std::shared_ptr<Session> session, const v1::ActorInfo& actor, bool owned)
       : session_(std::move(session)), target_(Target::Of(actor)), owned_(owned) {}
 
-  static absl::StatusOr<std::unique_ptr<ActorClient>> Open(std::shared_ptr<Session> session,
+  static absl::StatusOr<std::unique_ptr<ActorHandle>> Open(std::shared_ptr<Session> session,
                                                            const v1::ActorInfo& actor, bool owned);
 
   std::shared_ptr<Session> session_;
   Target target_;
   bool owned_;
-  std::shared_ptr<Switchboard::Line> line_;
+  std::shared_ptr<ActorStreamPool::ActorStream> stream_;
 };
 
 }  // namespace daglane::client

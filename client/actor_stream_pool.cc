@@ -6,28 +6,28 @@
 
 namespace daglane::client {
 
-Switchboard::Line::~Line() {
+ActorStreamPool::ActorStream::~ActorStream() {
   if (feeder != nullptr)
     feeder->Close(
         PackError({ErrorCode::kGraphClosed, "the client that made the call has closed."}));
 }
 
-absl::StatusOr<std::shared_ptr<Switchboard::Line>> Switchboard::Connect(const Rpc& rpc,
-                                                                        const Target& actor) {
+absl::StatusOr<std::shared_ptr<ActorStreamPool::ActorStream>> ActorStreamPool::Connect(
+    const DaemonStub& rpc, const Target& actor) {
   const std::scoped_lock lock(mutex_);
   const std::pair key(actor.name, actor.instance);
-  if (const auto found = lines_.find(key);
-      found != lines_.end() && !found->second->feeder->Broken())
+  if (const auto found = streams_.find(key);
+      found != streams_.end() && !found->second->feeder->Broken())
     return found->second;
-  auto line = std::make_shared<Line>();
-  ASSIGN_OR_RETURN(line->feeder, FeedActor(rpc, actor));
-  return lines_[key] = line;
+  auto stream = std::make_shared<ActorStream>();
+  ASSIGN_OR_RETURN(stream->feeder, FeedActor(rpc, actor));
+  return streams_[key] = stream;
 }
 
-void Switchboard::Release(std::shared_ptr<Line> line) {
+void ActorStreamPool::Release(std::shared_ptr<ActorStream> stream) {
   const std::scoped_lock lock(mutex_);
-  line.reset();
-  std::erase_if(lines_, [](const auto& entry) {
+  stream.reset();
+  std::erase_if(streams_, [](const auto& entry) {
     return entry.second.use_count() == 1 && entry.second->feeder->Drain({}, kAtOnce);
   });
 }

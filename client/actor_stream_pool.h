@@ -1,5 +1,5 @@
-// A session's lines to actors. All of its handles of one actor share a line, so their calls stay in
-// order, and a line outlasts its handles while it has calls in flight, so none is lost.
+// A session's streams to actors. All of its handles of one actor share a stream, so their calls
+// stay in order, and a stream outlasts its handles while it has calls in flight, so none is lost.
 #pragma once
 
 #include <map>
@@ -13,23 +13,23 @@
 namespace daglane::client {
 
 // Thread-safe.
-class Switchboard {
+class ActorStreamPool {
  public:
-  struct Line {
-    ~Line();
+  struct ActorStream {
+    ~ActorStream();
 
     // See FeedActor.
     std::shared_ptr<Feeder> feeder;
   };
 
-  absl::StatusOr<std::shared_ptr<Line>> Connect(const Rpc& rpc, const Target& actor);
-  // Also closes every line that has neither handles nor calls.
-  void Release(std::shared_ptr<Line> line);
+  absl::StatusOr<std::shared_ptr<ActorStream>> Connect(const DaemonStub& rpc, const Target& actor);
+  // Also closes every stream that has neither handles nor calls.
+  void Release(std::shared_ptr<ActorStream> stream);
 
  private:
   std::mutex mutex_;
   // By the actor's name and instance.
-  std::map<std::pair<std::string, uint32_t>, std::shared_ptr<Line>> lines_;
+  std::map<std::pair<std::string, uint32_t>, std::shared_ptr<ActorStream>> streams_;
 };
 
 }  // namespace daglane::client

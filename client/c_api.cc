@@ -14,8 +14,8 @@ namespace daglane::client {
 namespace {
 
 using SessionPtr = std::shared_ptr<Session>;
-using GraphPtr = std::unique_ptr<GraphClient>;
-using ActorPtr = std::unique_ptr<ActorClient>;
+using GraphPtr = std::unique_ptr<GraphHandle>;
+using ActorPtr = std::unique_ptr<ActorHandle>;
 using TracerPtr = std::unique_ptr<Tracer>;
 
 const Value& AsValue(const daglane_value* raw) { return *reinterpret_cast<const Value*>(raw); }
@@ -145,14 +145,14 @@ daglane_value daglane_graph_compile(daglane_object* client, daglane_object* file
   return Export([&]() -> absl::StatusOr<Value> {
     GraphSource source = file == nullptr ? GraphSource() : Unwrap<GraphSource>(file);
     RETURN_IF_ERROR(source.Merge(AsValue(fragment)));
-    return WrapGraph(GraphClient::Compile(Unwrap<SessionPtr>(client), source, publish != 0), out);
+    return WrapGraph(GraphHandle::Compile(Unwrap<SessionPtr>(client), source, publish != 0), out);
   });
 }
 
 daglane_value daglane_graph_find(daglane_object* client, const daglane_value* name,
                                  daglane_object** out) {
   return Export([&] {
-    return WrapGraph(GraphClient::Find(Unwrap<SessionPtr>(client), AsValue(name).AsString()), out);
+    return WrapGraph(GraphHandle::Find(Unwrap<SessionPtr>(client), AsValue(name).AsString()), out);
   });
 }
 
@@ -216,7 +216,7 @@ daglane_value daglane_trace_stop(daglane_object* trace) {
 daglane_value daglane_actor_create(daglane_object* client, const daglane_value* actor,
                                    uint32_t detached, daglane_object** out) {
   return Export([&] {
-    return WrapActor(ActorClient::Create(Unwrap<SessionPtr>(client), AsValue(actor),
+    return WrapActor(ActorHandle::Create(Unwrap<SessionPtr>(client), AsValue(actor),
                                          {.detached = detached != 0, .wait = true}),
                      out);
   });
@@ -225,7 +225,7 @@ daglane_value daglane_actor_create(daglane_object* client, const daglane_value* 
 daglane_value daglane_actor_find(daglane_object* client, const daglane_value* name,
                                  daglane_object** out) {
   return Export([&] {
-    return WrapActor(ActorClient::Find(Unwrap<SessionPtr>(client), AsValue(name).AsString()), out);
+    return WrapActor(ActorHandle::Find(Unwrap<SessionPtr>(client), AsValue(name).AsString()), out);
   });
 }
 

@@ -15,11 +15,11 @@
 namespace daglane::client {
 
 // Thread-safe. Destroying it tears the graph down, unless that is published.
-class GraphClient {
+class GraphHandle {
  public:
   // Compiles and starts a graph. If it is the session's own and the daemon is on this node, the
   // handle feeds it through its channels; otherwise the daemon does.
-  static absl::StatusOr<std::unique_ptr<GraphClient>> Compile(std::shared_ptr<Session> session,
+  static absl::StatusOr<std::unique_ptr<GraphHandle>> Compile(std::shared_ptr<Session> session,
                                                               const GraphSource& source,
                                                               bool publish);
 
@@ -28,10 +28,10 @@ class GraphClient {
                                                    const GraphSource& source, bool publish);
 
   // A published graph.
-  static absl::StatusOr<std::unique_ptr<GraphClient>> Find(std::shared_ptr<Session> session,
+  static absl::StatusOr<std::unique_ptr<GraphHandle>> Find(std::shared_ptr<Session> session,
                                                            std::string_view name);
 
-  ~GraphClient();
+  ~GraphHandle();
 
   const std::string& name() const { return target_.name; }
   const v1::Plan& plan() const { return plan_; }
@@ -46,7 +46,7 @@ class GraphClient {
   absl::Status Teardown(bool kill_actors);
 
  private:
-  GraphClient(std::shared_ptr<Session> session, std::string name, uint32_t instance, v1::Plan plan,
+  GraphHandle(std::shared_ptr<Session> session, std::string name, uint32_t instance, v1::Plan plan,
               bool owned)
       : session_(std::move(session)),
         target_{std::move(name), instance, plan.client_node()},
@@ -54,12 +54,12 @@ class GraphClient {
         owned_(owned) {}
 
   absl::Status FeedChannels();
-  absl::Status Connect(const internal::News& news, Frame frame);
+  absl::Status Connect(const internal::GraphUpdate& update, Frame frame);
   // Does as the daemon says, and returns the error that ends the graph.
-  Value FollowNews();
+  Value FollowUpdates();
   // The daemon's next word on an attached graph.
-  Frame AwaitNews();
-  void Tell(const internal::Remark& remark);
+  Frame AwaitUpdate();
+  void SendToDaemon(const internal::FeederMessage& feeder_message);
   absl::Status FeedStream();
   void CloseFeeder(std::string_view why);
 
@@ -69,9 +69,9 @@ class GraphClient {
   // By this handle, unless the daemon has stopped answering.
   std::atomic<bool> owned_;
   std::shared_ptr<Feeder> feeder_;
-  // The daemon's News comes on this, for the watcher to follow.
-  Link link_;
-  std::mutex tell_mutex_;
+  // The daemon's GraphUpdate comes on this, for the watcher to follow.
+  ControlSocket link_;
+  std::mutex send_mutex_;
   std::jthread watcher_;
 };
 

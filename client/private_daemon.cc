@@ -9,13 +9,13 @@ namespace daglane::client {
 
 absl::StatusOr<std::unique_ptr<PrivateDaemon>> PrivateDaemon::Start() {
   ASSIGN_OR_RETURN(const std::string program, FindProgram("daglaned"));
-  ASSIGN_OR_RETURN(auto links, Link::Pair());
+  ASSIGN_OR_RETURN(auto links, ControlSocket::Pair());
   ASSIGN_OR_RETURN(ChildProcess process, ChildProcess::Spawn({.argv = {program, "--private"},
                                                               .socket = links.second.fd()}));
   links.second = {};
   std::unique_ptr<PrivateDaemon> daemon(
       new PrivateDaemon(std::move(process), std::move(links.first)));
-  const Link& lifeline = daemon->lifeline_;
+  const ControlSocket& lifeline = daemon->lifeline_;
   if (AwaitReadable(lifeline.fd(), std::chrono::seconds(30))) {
     if (absl::StatusOr<Frame> ready = lifeline.Receive(); ready.ok()) {
       daemon->socket_path_ = std::move(ready->message);

@@ -20,12 +20,12 @@ class PrivateDaemon {
   const std::string& socket_path() const { return socket_path_; }
 
  private:
-  PrivateDaemon(ChildProcess process, Link lifeline)
+  PrivateDaemon(ChildProcess process, ControlSocket lifeline)
       : process_(std::move(process)), lifeline_(std::move(lifeline)) {}
 
   ChildProcess process_;
   // It sends its socket's path over this when it is ready, and exits when this ends.
-  Link lifeline_;
+  ControlSocket lifeline_;
   std::string socket_path_;
 };
 

@@ -17,15 +17,16 @@ absl::StatusOr<std::shared_ptr<Session>> Session::Open(std::string_view address,
   if (address.empty()) {
     ASSIGN_OR_RETURN(daemon, PrivateDaemon::Start());
   }
-  ASSIGN_OR_RETURN(Rpc rpc, Rpc::To(daemon ? "unix:" + daemon->socket_path() : std::string(address),
-                                    credentials));
+  ASSIGN_OR_RETURN(
+      DaemonStub rpc,
+      DaemonStub::To(daemon ? "unix:" + daemon->socket_path() : std::string(address), credentials));
   v1::OpenSessionResponse greeting;
   ASSIGN_OR_RETURN(std::unique_ptr<SessionStream> stream, rpc.OpenSession(greeting));
   std::shared_ptr<Session> session(
       new Session(std::move(daemon), std::move(rpc), std::move(stream), std::move(greeting)));
   Frame answer;
   if (session->greeting_.attach_socket().starts_with(AttachSocketPrefix()))
-    session->tie_ = session->Attach("", answer).value_or(Link());
+    session->attach_socket_ = session->Attach("", answer).value_or(ControlSocket());
   if (logs == Logs::kPrinted) {
     session->printer_ = std::jthread([source = session.get()] {
       while (const std::optional<std::string> lines = source->NextLog())
@@ -50,8 +51,8 @@ void Session::Close() {
   });
 }
 
-absl::StatusOr<Link> Session::Attach(std::string_view graph, Frame& answer) const {
-  ASSIGN_OR_RETURN(Link link, Link::Connect(greeting_.attach_socket()));
+absl::StatusOr<ControlSocket> Session::Attach(std::string_view graph, Frame& answer) const {
+  ASSIGN_OR_RETURN(ControlSocket link, ControlSocket::Connect(greeting_.attach_socket()));
   RETURN_IF_ERROR(link.TrustedPeer().status());
   internal::Attach request;
   request.set_session(id());

@@ -39,41 +39,41 @@ class Session {
   // gone. Its graphs and actors then fail. Only the first call does anything.
   void Close();
 
-  const Rpc& rpc() const { return rpc_; }
+  const DaemonStub& rpc() const { return rpc_; }
   const std::string& id() const { return greeting_.session(); }
   std::chrono::milliseconds peer_timeout() const {
     return std::chrono::milliseconds(std::lround(greeting_.peer_timeout_seconds() * 1000));
   }
-  const std::shared_ptr<Sequence>& sequence() const { return sequence_; }
-  Switchboard& switchboard() { return switchboard_; }
+  const std::shared_ptr<ExecutionOrder>& execution_order() const { return execution_order_; }
+  ActorStreamPool& actor_streams() { return actor_streams_; }
 
   // Whether this process can attach to the daemon's channels. It cannot from another network
   // namespace, such as a container that has only the daemon's socket.
-  bool is_local() const { return tie_.fd() >= 0; }
+  bool is_local() const { return attach_socket_.fd() >= 0; }
   // Whether the daemon must be sent the files that a graph names.
   bool is_remote() const { return !is_local() && rpc_.address().is_tcp(); }
 
   // Connects to the attach socket for one of this session's graphs, or with no graph, for the
   // session itself. Returns the link, and the daemon's answer in `answer`.
-  absl::StatusOr<Link> Attach(std::string_view graph, Frame& answer) const;
+  absl::StatusOr<ControlSocket> Attach(std::string_view graph, Frame& answer) const;
 
  private:
-  Session(std::unique_ptr<PrivateDaemon> daemon, Rpc rpc, std::unique_ptr<SessionStream> stream,
-          v1::OpenSessionResponse greeting)
+  Session(std::unique_ptr<PrivateDaemon> daemon, DaemonStub rpc,
+          std::unique_ptr<SessionStream> stream, v1::OpenSessionResponse greeting)
       : daemon_(std::move(daemon)),
         rpc_(std::move(rpc)),
         stream_(std::move(stream)),
         greeting_(std::move(greeting)) {}
 
   std::unique_ptr<PrivateDaemon> daemon_;
-  Rpc rpc_;
+  DaemonStub rpc_;
   std::unique_ptr<SessionStream> stream_;
   v1::OpenSessionResponse greeting_;
-  std::shared_ptr<Sequence> sequence_ = std::make_shared<Sequence>();
-  Switchboard switchboard_;
+  std::shared_ptr<ExecutionOrder> execution_order_ = std::make_shared<ExecutionOrder>();
+  ActorStreamPool actor_streams_;
   // Tells the daemon which process this is, so that the session ends with it even if a forked child
   // holds the connection open.
-  Link tie_;
+  ControlSocket attach_socket_;
   std::promise<void> ended_;
   std::once_flag close_once_;
   std::jthread printer_;

@@ -35,8 +35,8 @@ struct Flags {
   bool is_private = false;
 };
 
-struct Settings {
-  static absl::StatusOr<Settings> From(const Flags& flags);
+struct Config {
+  static absl::StatusOr<Config> From(const Flags& flags);
 
   std::string node;
   // At least one of these two.
@@ -46,8 +46,8 @@ struct Settings {
   std::string advertised_host;
   // All but the first node of a Slurm step leave the address file to it.
   bool announces = true;
-  Guard guard;
-  Peers::Options peers;
+  ServerAuth auth;
+  PeerConnections::Options peers;
 };
 
 }  // namespace daglane::daemon

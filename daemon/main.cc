@@ -56,7 +56,7 @@ absl::StatusOr<std::string> MakePrivateFolder() {
 
 // Returns on a signal, or when `lifeline` closes, or when the process of a `parent` ends. Says
 // whether it was SIGTERM.
-absl::StatusOr<bool> AwaitStop(int signals, int lifeline, const Link& parent) {
+absl::StatusOr<bool> AwaitStop(int signals, int lifeline, const ControlSocket& parent) {
   UniqueFd parent_process;
   if (parent.fd() >= 0) {
     ASSIGN_OR_RETURN(const int pid, parent.TrustedPeer());
@@ -73,9 +73,9 @@ absl::StatusOr<bool> AwaitStop(int signals, int lifeline, const Link& parent) {
 }
 
 // Another signal cuts it short.
-void Drain(Node& node, int signals, double grace_seconds) {
-  node.Drain();
-  for (const Deadline end = DeadlineIn(grace_seconds); !node.IsDrained();) {
+void Drain(Registry& registry, int signals, double grace_seconds) {
+  registry.Drain();
+  for (const Deadline end = DeadlineIn(grace_seconds); !registry.IsDrained();) {
     if (Clock::now() < end && !AwaitReadable(signals, std::chrono::milliseconds(5))) continue;
     std::cerr << "daglaned: stopping with work still in flight\n";
     return;
@@ -83,12 +83,13 @@ void Drain(Node& node, int signals, double grace_seconds) {
 }
 
 // Null unless it is asked for.
-absl::StatusOr<std::unique_ptr<MetricsServer>> ServeMetrics(const Flags& flags, Node& node) {
+absl::StatusOr<std::unique_ptr<MetricsServer>> ServeMetrics(const Flags& flags,
+                                                            Registry& registry) {
   if (flags.metrics.empty()) return nullptr;
   absl::StatusOr<client::Address> address = client::Address::Parse(flags.metrics);
   if (!address.ok() || !address->is_tcp()) return BadArgument("--metrics takes HOST:PORT.");
-  ASSIGN_OR_RETURN(auto server, MetricsServer::Start(*address, [&node] {
-                     return FormatMetrics(ObserveNode(node), ObserveGraphs(node.Graphs()));
+  ASSIGN_OR_RETURN(auto server, MetricsServer::Start(*address, [&registry] {
+                     return FormatMetrics(ObserveNode(registry), ObserveGraphs(registry.Graphs()));
                    }));
   std::cerr << "daglaned: metrics are at http://" << address->ToString() << "/metrics\n";
   return server;
@@ -106,36 +107,36 @@ void TellWorkers(const Flags& flags, const std::string& address) {
 }
 
 // Settles the ports, and then what others are to call this node.
-absl::StatusOr<Host::Options> OpenHost(const Flags& flags, Settings& settings) {
-  Host::Options host{.cache = flags.cache, .peer_timeout = settings.peers.timeout};
-  ASSIGN_OR_RETURN(host.budget, Budget::Create(flags.shm_budget.value_or(UsableMemory() / 2)));
-  if (!host.cache.folder.empty())
-    host.cache.folder = client::NormalPath(std::filesystem::absolute(host.cache.folder));
-  std::string address = settings.socket ? settings.socket->ToString() : "";
+absl::StatusOr<NodeResources::Options> OpenResources(const Flags& flags, Config& config) {
+  NodeResources::Options resources{.cache = flags.cache, .peer_timeout = config.peers.timeout};
+  ASSIGN_OR_RETURN(resources.budget,
+                   ShmBudget::Create(flags.shm_budget.value_or(UsableMemory() / 2)));
+  if (!resources.cache.folder.empty())
+    resources.cache.folder = client::NormalPath(std::filesystem::absolute(resources.cache.folder));
+  std::string address = config.socket ? config.socket->ToString() : "";
   // Trying the port first chooses a free one, and gives a clearer error than gRPC would. Holding it
   // keeps the data port from taking it.
   std::vector<UniqueFd> held;
-  if (settings.port) {
-    ASSIGN_OR_RETURN(held, ListenOn(*settings.port));
-    address =
-        client::Address{.host = settings.advertised_host, .port = settings.port->port}.ToString();
+  if (config.port) {
+    ASSIGN_OR_RETURN(held, ListenOn(*config.port));
+    address = client::Address{.host = config.advertised_host, .port = config.port->port}.ToString();
   }
-  TellWorkers(flags, settings.socket ? settings.socket->ToString() : address);
-  if (settings.port) {
-    ASSIGN_OR_RETURN(
-        host.data_port,
-        DataPort::Open({.host = settings.port->host, .port = flags.data_port}, host.peer_timeout));
+  TellWorkers(flags, config.socket ? config.socket->ToString() : address);
+  if (config.port) {
+    ASSIGN_OR_RETURN(resources.data_listener,
+                     DataListener::Open({.host = config.port->host, .port = flags.data_port},
+                                        resources.peer_timeout));
   }
-  const v1::Cluster alone = LocalCluster(settings.node, address);
+  const v1::Cluster alone = LocalCluster(config.node, address);
   RETURN_IF_ERROR(scheduler::CheckCluster(alone));
-  host.node = alone.nodes(0);
-  return host;
+  resources.node = alone.nodes(0);
+  return resources;
 }
 
 absl::Status Run(Flags flags) {
   ASSIGN_OR_RETURN(const UniqueFd signals, CatchStopSignals());
   RaiseDescriptorLimit();
-  const Link parent(UniqueFd(flags.is_private ? kParentFd : -1));
+  const ControlSocket parent(UniqueFd(flags.is_private ? kParentFd : -1));
 
   // Removed last to first, once the servers have stopped.
   std::vector<std::string> litter;
@@ -147,37 +148,37 @@ absl::Status Run(Flags flags) {
     ASSIGN_OR_RETURN(litter.emplace_back(), MakePrivateFolder());
     flags.listen = {SocketIn(litter.back())};
   }
-  ASSIGN_OR_RETURN(Settings settings, Settings::From(flags));
-  ASSIGN_OR_RETURN(Host::Options host, OpenHost(flags, settings));
-  Node node(std::move(host), settings.peers);
-  ASSIGN_OR_RETURN(const std::unique_ptr<AttachServer> attach, AttachServer::Start(node));
-  ASSIGN_OR_RETURN(const std::unique_ptr<MetricsServer> metrics, ServeMetrics(flags, node));
+  ASSIGN_OR_RETURN(Config config, Config::From(flags));
+  ASSIGN_OR_RETURN(NodeResources::Options resources, OpenResources(flags, config));
+  Registry registry(std::move(resources), config.peers);
+  ASSIGN_OR_RETURN(const std::unique_ptr<AttachServer> attach, AttachServer::Start(registry));
+  ASSIGN_OR_RETURN(const std::unique_ptr<MetricsServer> metrics, ServeMetrics(flags, registry));
   std::vector<std::unique_ptr<Server>> servers;
   std::vector<std::string> places;
-  for (const std::optional<client::Address>& address : {settings.port, settings.socket}) {
+  for (const std::optional<client::Address>& address : {config.port, config.socket}) {
     if (!address) continue;
     ASSIGN_OR_RETURN(servers.emplace_back(),
-                     Server::Start(*address, settings.guard, node, attach->name()));
+                     Server::Start(*address, config.auth, registry, attach->name()));
     places.push_back(address->ToString());
   }
-  if (!flags.address_file.empty() && settings.announces) {
-    RETURN_IF_ERROR(WriteFile(flags.address_file, node.host().node().address(), "\n"));
+  if (!flags.address_file.empty() && config.announces) {
+    RETURN_IF_ERROR(WriteFile(flags.address_file, registry.resources().node().address(), "\n"));
     litter.push_back(flags.address_file);
   }
   if (flags.is_private) {
     // If the parent has gone already, the wait below ends at once.
-    parent.Send(settings.socket->path).IgnoreError();
+    parent.Send(config.socket->path).IgnoreError();
   } else {
-    const DataPort* data = node.host().data_port();
+    const DataListener* data = registry.resources().data_listener();
     std::cerr << absl::StrCat(
-        "daglaned: node ", node.name(), " is listening on ", absl::StrJoin(places, " and "),
+        "daglaned: node ", registry.name(), " is listening on ", absl::StrJoin(places, " and "),
         data != nullptr ? absl::StrCat(", with data on port ", data->port()) : "", "\n");
   }
   const absl::StatusOr<bool> gently =
       AwaitStop(signals.get(), flags.exit_with_stdin ? STDIN_FILENO : parent.fd(), parent);
   for (const std::unique_ptr<Server>& server : servers) server->Retire();
-  if (gently.value_or(false)) Drain(node, signals.get(), flags.grace_seconds);
-  node.Shutdown();
+  if (gently.value_or(false)) Drain(registry, signals.get(), flags.grace_seconds);
+  registry.Shutdown();
   return gently.status();
 }
 

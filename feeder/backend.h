@@ -9,11 +9,12 @@
 
 namespace daglane::client {
 
-// One thread at a time sends, and one at a time takes. The port rings the feeder's doorbell when an
-// output arrives. Each execution that is sent gets each output, in order, as a value or an error.
-class Port {
+// One thread at a time sends, and one at a time takes. The backend rings the feeder's doorbell when
+// an output arrives. Each execution that is sent gets each output, in order, as a value or an
+// error.
+class FeederBackend {
  public:
-  virtual ~Port() = default;
+  virtual ~FeederBackend() = default;
 
   virtual Pace pace() const = 0;
   // Those that Arrived reads. What comes on them rings the doorbell only once it has been read.
@@ -27,8 +28,8 @@ class Port {
   // Requires CanSend(). It has read the inputs when it returns, and may have moved from them. The
   // tasks that have not started by `deadline` are skipped.
   virtual void Send(std::span<Value> inputs, Deadline deadline) = 0;
-  // Skips them from now on, for an unfinished execution. Those are counted from this port's first.
-  // It counts as sending.
+  // Skips them from now on, for an unfinished execution. Those are counted from this backend's
+  // first. It counts as sending.
   virtual void Cancel(uint64_t execution) = 0;
   // A tensor to fill and send as that input, or an error value. It counts as sending.
   virtual Value Borrow(size_t input, DType dtype, Dims shape) = 0;
@@ -38,7 +39,7 @@ class Port {
   // Requires Arrived(output).
   virtual Value Take(size_t output) = 0;
 
-  // Makes a Send that is held up on another thread return. The port is destroyed next.
+  // Makes a Send that is held up on another thread return. The backend is destroyed next.
   virtual void Interrupt() = 0;
 };
 

@@ -12,19 +12,19 @@
 namespace daglane::client {
 namespace {
 
-class ChannelPort final : public Port {
+class ChannelBackend final : public FeederBackend {
  public:
-  ChannelPort(const v1::Plan& plan, Endpoints endpoints, PortOptions options)
+  ChannelBackend(const v1::Plan& plan, Endpoints endpoints, ChannelBackendOptions options)
       : options_(std::move(options)),
         recorder_(std::move(endpoints.recorder)),
-        odometer_(*recorder_, plan.options().max_inflight(), plan.outputs_size()),
+        counters_(*recorder_, plan.options().max_inflight(), plan.outputs_size()),
         inputs_(plan.inputs_size()),
         sockets_(std::move(endpoints.sockets)) {
     if (!SpansNodes(plan)) options_.relay = nullptr;
     absl::flat_hash_map<int, Input*> inputs;
     for (int i = 0; i < plan.inputs_size(); ++i) {
       const v1::PlannedValue& value = plan.values(plan.inputs(i));
-      inputs_[i] = {.name = value.name(), .guard = HintGuard(value.hint())};
+      inputs_[i] = {.name = value.name(), .hint_check = TransportHintCheck(value.hint())};
       inputs[plan.inputs(i)] = &inputs_[i];
     }
     absl::flat_hash_map<int, int> output_channels;
@@ -40,17 +40,17 @@ class ChannelPort final : public Port {
         starts_.push_back(writer);
       } else {
         input->second->outlets.push_back(
-            {writer, endpoints.TapOf(step.send(), Position::Kind::kSend)});
+            {writer, endpoints.ProbeOf(step.send(), Position::Kind::kSend)});
       }
     }
     for (const int output : plan.outputs()) {
       const int channel = output_channels.at(output);
       readers_.push_back(std::move(endpoints.readers.at(channel)));
-      taps_.push_back(endpoints.TapOf(channel, Position::Kind::kReceive));
+      probes_.push_back(endpoints.ProbeOf(channel, Position::Kind::kReceive));
     }
     if (plan.communicators().empty()) return;
     // The ranks join in a turn of their own.
-    member_.emplace(options_.sequence, options_.graph);
+    member_.emplace(options_.execution_order, options_.deployment);
     CHECK(CanSend());
     Start();
   }
@@ -61,20 +61,20 @@ class ChannelPort final : public Port {
   bool CanSend() override { return std::ranges::all_of(writers_, &ChannelWriter::Writable); }
 
   void Send(std::span<Value> values, Deadline deadline) override {
-    const uint64_t execution = odometer_.sent();
+    const uint64_t execution = counters_.sent();
     if (deadline != kNever) [[unlikely]] {
       Limit(execution,
-            std::max<int64_t>(deadline.time_since_epoch().count(), Panel::kCancelled + 1));
+            std::max<int64_t>(deadline.time_since_epoch().count(), SharedCounters::kCancelled + 1));
     }
-    odometer_.BeginSend();
+    counters_.BeginSend();
     for (size_t i = 0; i < values.size(); ++i) {
       Input& input = inputs_[i];
-      if (const absl::Status kept = input.guard.Check(values[i]); !kept.ok()) [[unlikely]] {
+      if (const absl::Status kept = input.hint_check.Check(values[i]); !kept.ok()) [[unlikely]] {
         values[i] = Failure(input, ErrorCode::kTaskFailed, kept);
       }
       for (const Outlet& outlet : input.outlets) {
-        recorder_->Trace(outlet.tap.position, execution, [&] {
-          outlet.tap.CountWrite(values[i]);
+        recorder_->Trace(outlet.probe.position, execution, [&] {
+          outlet.probe.CountWrite(values[i]);
           const bool is_last = &outlet == &input.outlets.back();
           const absl::Status sent =
               outlet.writer->Write(is_last ? std::move(values[i]) : values[i]);
@@ -86,10 +86,10 @@ class ChannelPort final : public Port {
       }
     }
     if (!starts_.empty()) Start();
-    odometer_.EndSend();
+    counters_.EndSend();
   }
 
-  void Cancel(uint64_t execution) override { Limit(execution, Panel::kCancelled); }
+  void Cancel(uint64_t execution) override { Limit(execution, SharedCounters::kCancelled); }
 
   Value Borrow(size_t input, DType dtype, Dims shape) override {
     const std::vector<Outlet>& outlets = inputs_[input].outlets;
@@ -99,12 +99,12 @@ class ChannelPort final : public Port {
   bool Arrived(size_t output) const override { return readers_[output]->Readable(); }
   Value Take(size_t output) override {
     Value value;
-    recorder_->Trace(taps_[output].position, odometer_.taken(output), [&] {
+    recorder_->Trace(probes_[output].position, counters_.taken(output), [&] {
       value = readers_[output]->Read();
       return true;
     });
-    taps_[output].CountRead();
-    odometer_.Take(output, IsError(value));
+    probes_[output].CountRead();
+    counters_.Take(output, IsError(value));
     return value;
   }
 
@@ -114,23 +114,23 @@ class ChannelPort final : public Port {
  private:
   struct Outlet {
     ChannelWriter* writer;
-    Tap tap;
+    ChannelProbe probe;
   };
 
   struct Input {
     std::string name;
-    HintGuard guard;
+    TransportHintCheck hint_check;
     // One for each node on which it is read.
     std::vector<Outlet> outlets;
   };
 
   void Limit(uint64_t execution, int64_t deadline) const {
-    recorder_->panel().SetDeadline(execution, deadline);
+    recorder_->shared_counters().SetDeadline(execution, deadline);
     if (options_.relay == nullptr) return;
     internal::Limit limit;
-    limit.set_graph(options_.graph);
+    limit.set_deployment(options_.deployment);
     limit.set_execution(execution);
-    if (deadline != Panel::kCancelled) limit.set_nanoseconds(deadline - ReadClock());
+    if (deadline != SharedCounters::kCancelled) limit.set_nanoseconds(deadline - ReadClock());
     options_.relay(limit);
   }
 
@@ -147,29 +147,29 @@ class ChannelPort final : public Port {
         {code, absl::StrCat("the input ", Quote(input.name), " failed: ", cause.message())});
   }
 
-  PortOptions options_;
-  std::unique_ptr<Recorder> recorder_;
-  Odometer odometer_;
+  ChannelBackendOptions options_;
+  std::unique_ptr<TraceRecorder> recorder_;
+  ExecutionCounters counters_;
   std::vector<std::unique_ptr<ChannelWriter>> writers_;
   std::vector<Input> inputs_;
   std::vector<ChannelWriter*> starts_;
   std::vector<std::unique_ptr<ChannelReader>> readers_;
-  std::vector<Tap> taps_;
+  std::vector<ChannelProbe> probes_;
   std::vector<int> sockets_;
-  std::optional<Sequence::Member> member_;
+  std::optional<ExecutionOrder::Member> member_;
 };
 
 }  // namespace
 
 absl::Status FeedThroughChannels(Signature signature, const v1::Plan& plan,
                                  const internal::Wiring& wiring, std::vector<UniqueFd> fds,
-                                 PortOptions options, std::shared_ptr<Feeder>& feeder) {
+                                 ChannelBackendOptions options, std::shared_ptr<Feeder>& feeder) {
   ASSIGN_OR_RETURN(Endpoints endpoints, OpenEndpoints(wiring, std::move(fds)));
   std::shared_ptr<Doorbell> doorbell = endpoints.doorbells.at(0);
-  auto port = std::make_unique<ChannelPort>(plan, std::move(endpoints), std::move(options));
-  if (feeder != nullptr) return feeder->Resume(std::move(port));
+  auto backend = std::make_unique<ChannelBackend>(plan, std::move(endpoints), std::move(options));
+  if (feeder != nullptr) return feeder->Resume(std::move(backend));
   ASSIGN_OR_RETURN(feeder,
-                   Feeder::Create(std::move(signature), std::move(port), std::move(doorbell)));
+                   Feeder::Create(std::move(signature), std::move(backend), std::move(doorbell)));
   return absl::OkStatus();
 }
 

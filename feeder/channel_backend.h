@@ -10,11 +10,11 @@
 
 namespace daglane::client {
 
-struct PortOptions {
+struct ChannelBackendOptions {
   // The order that the graph's executions join, if it has communicators.
-  std::shared_ptr<Sequence> sequence;
+  std::shared_ptr<ExecutionOrder> execution_order;
   // The number by which the workers know this wiring.
-  uint32_t graph = 0;
+  uint32_t deployment = 0;
   // Passes a deadline or a cancellation on to the other nodes, if there are any.
   std::function<void(const internal::Limit&)> relay;
 };
@@ -22,7 +22,7 @@ struct PortOptions {
 // Opens the feeder's ends, and gives them to `feeder`. If that is null, it first makes one.
 absl::Status FeedThroughChannels(Signature signature, const v1::Plan& plan,
                                  const internal::Wiring& wiring, std::vector<UniqueFd> fds,
-                                 PortOptions options, std::shared_ptr<Feeder>& feeder);
+                                 ChannelBackendOptions options, std::shared_ptr<Feeder>& feeder);
 
 // Whether any actor is on another node than the feeder.
 inline bool SpansNodes(const v1::Plan& plan) {

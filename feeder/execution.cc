@@ -49,7 +49,7 @@ void Execution::Refund(Output& output) {
 
 void Execution::MarkSeen() {
   if (unseen_.load(std::memory_order_acquire) && unseen_.exchange(false))
-    feeder_->ready_signal_.Lower();
+    feeder_->ready_descriptor_.Lower();
 }
 
 }  // namespace daglane::client

@@ -1,4 +1,4 @@
-// Tells a feeder's Meter how many executions start and finish, and how long they take.
+// Tells a feeder's ProcessCounters how many executions start and finish, and how long they take.
 #pragma once
 
 #include <algorithm>
@@ -10,11 +10,11 @@
 namespace daglane::client {
 
 // One thread at a time sends, and one at a time takes.
-class Odometer {
+class ExecutionCounters {
  public:
-  Odometer(Recorder& recorder, size_t max_inflight, size_t num_outputs)
+  ExecutionCounters(TraceRecorder& recorder, size_t max_inflight, size_t num_outputs)
       : recorder_(recorder),
-        meter_(recorder.meter()),
+        process_counters_(recorder.process_counters()),
         starts_(std::bit_ceil(max_inflight)),
         taken_(num_outputs),
         missing_(num_outputs) {}
@@ -26,28 +26,28 @@ class Odometer {
   // These come before and after its inputs are written. All that can wait is in the second.
   void BeginSend() {
     const uint64_t execution = sent_++;
-    if (meter_ == nullptr) return;
+    if (process_counters_ == nullptr) return;
     StartOf(execution).set(times_next_ ? ReadClock() : 0);
-    meter_->submitted.set(sent_);
+    process_counters_->submitted.set(sent_);
   }
-  void EndSend() { times_next_ = meter_ != nullptr && recorder_.IsDue(ReadTick()); }
+  void EndSend() { times_next_ = process_counters_ != nullptr && recorder_.IsDue(ReadTick()); }
 
   void Take(size_t output, bool failed) {
     const uint64_t execution = taken_[output]++;
-    if (meter_ == nullptr) return;
-    if (failed) meter_->failed_outputs.add(1);
-    if (execution != meter_->finished.get() || --missing_ != 0) return;
+    if (process_counters_ == nullptr) return;
+    if (failed) process_counters_->failed_outputs.add(1);
+    if (execution != process_counters_->finished.get() || --missing_ != 0) return;
     if (const int64_t start = StartOf(execution).get(); start != 0)
-      meter_->times.Add(ReadClock() - start);
-    meter_->finished.set(execution + 1);
+      process_counters_->times.Add(ReadClock() - start);
+    process_counters_->finished.set(execution + 1);
     missing_ = std::ranges::count(taken_, execution + 1);
   }
 
  private:
   Gauge<int64_t>& StartOf(uint64_t execution) { return starts_[execution & (starts_.size() - 1)]; }
 
-  Recorder& recorder_;
-  Meter* meter_;
+  TraceRecorder& recorder_;
+  ProcessCounters* process_counters_;
   // For each execution in flight, 0 unless it is timed.
   std::vector<Gauge<int64_t>> starts_;
   uint64_t sent_ = 0;

@@ -2,22 +2,22 @@
 
 namespace daglane::client {
 
-Sequence::Member::Member(std::shared_ptr<Sequence> sequence, uint32_t graph)
-    : sequence_(std::move(sequence)), graph_(graph) {
-  const std::scoped_lock lock(sequence_->mutex_);
-  sequence_->members_.push_back(this);
+ExecutionOrder::Member::Member(std::shared_ptr<ExecutionOrder> execution_order, uint32_t deployment)
+    : execution_order_(std::move(execution_order)), deployment_(deployment) {
+  const std::scoped_lock lock(execution_order_->mutex_);
+  execution_order_->members_.push_back(this);
 }
 
-Sequence::Member::~Member() {
-  const std::scoped_lock lock(sequence_->mutex_);
-  std::erase(sequence_->members_, this);
+ExecutionOrder::Member::~Member() {
+  const std::scoped_lock lock(execution_order_->mutex_);
+  std::erase(execution_order_->members_, this);
 }
 
-Value Sequence::Member::TakeTicket() {
-  const std::scoped_lock lock(sequence_->mutex_);
-  const std::vector<const Member*>& members = sequence_->members_;
+Value ExecutionOrder::Member::TakeTicket() {
+  const std::scoped_lock lock(execution_order_->mutex_);
+  const std::vector<const Member*>& members = execution_order_->members_;
   Value ticket = Value::Container(Value::Kind::kList, 2 * members.size(), [&](size_t i) {
-    return i % 2 == 0 ? Value(members[i / 2]->graph_) : Value(members[i / 2]->taken_);
+    return i % 2 == 0 ? Value(members[i / 2]->deployment_) : Value(members[i / 2]->taken_);
   });
   ++taken_;
   return ticket;

@@ -15,12 +15,12 @@
 namespace daglane::client {
 
 // Thread-safe.
-class Sequence {
+class ExecutionOrder {
  public:
   // One graph's part in it.
   class Member {
    public:
-    Member(std::shared_ptr<Sequence> sequence, uint32_t graph);
+    Member(std::shared_ptr<ExecutionOrder> execution_order, uint32_t deployment);
     Member(const Member&) = delete;
     Member& operator=(const Member&) = delete;
     ~Member();
@@ -29,8 +29,8 @@ class Sequence {
     Value TakeTicket();
 
    private:
-    std::shared_ptr<Sequence> sequence_;
-    uint32_t graph_;
+    std::shared_ptr<ExecutionOrder> execution_order_;
+    uint32_t deployment_;
     int64_t taken_ = 0;
   };
 

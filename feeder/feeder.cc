@@ -18,7 +18,7 @@ namespace {
 constexpr uint64_t kEveryExecution = std::numeric_limits<uint64_t>::max();
 
 // Stands in while the feeder has no other.
-class NoPort final : public Port {
+class NoBackend final : public FeederBackend {
  public:
   Pace pace() const override { return Pace::kSlow; }
   bool CanSend() override { return false; }
@@ -35,24 +35,24 @@ class NoPort final : public Port {
 }  // namespace
 
 absl::StatusOr<std::shared_ptr<Feeder>> Feeder::Create(Signature signature,
-                                                       std::unique_ptr<Port> port,
+                                                       std::unique_ptr<FeederBackend> backend,
                                                        std::shared_ptr<Doorbell> doorbell) {
-  ASSIGN_OR_RETURN(Waiter waiter, Waiter::Create(std::move(doorbell), port->pace()));
-  RETURN_IF_ERROR(waiter.WakeOn(port->sockets()));
+  ASSIGN_OR_RETURN(Waiter waiter, Waiter::Create(std::move(doorbell), backend->pace()));
+  RETURN_IF_ERROR(waiter.WakeOn(backend->sockets()));
   return std::shared_ptr<Feeder>(
-      new Feeder(std::move(signature), std::move(port), std::move(waiter)));
+      new Feeder(std::move(signature), std::move(backend), std::move(waiter)));
 }
 
-Feeder::Feeder(Signature signature, std::unique_ptr<Port> port, Waiter waiter)
+Feeder::Feeder(Signature signature, std::unique_ptr<FeederBackend> backend, Waiter waiter)
     : signature_(std::move(signature)),
       waiter_(std::move(waiter)),
-      port_(std::move(port)),
+      backend_(std::move(backend)),
       inflight_(std::bit_ceil(signature_.max_inflight)),
       next_(signature_.outputs.size()) {}
 
 bool Feeder::Broken() {
   const std::scoped_lock lock(mutex_);
-  return closed_ || port_->broken();
+  return closed_ || backend_->broken();
 }
 
 Value Feeder::Submit(std::span<Value> inputs, Deadline deadline, ExecutionRef& execution,
@@ -66,17 +66,17 @@ Value Feeder::Submit(std::span<Value> inputs, Deadline deadline, ExecutionRef& e
     if (unfetched_bytes_ > signature_.max_unfetched_bytes) return OverBudget();
     const uint64_t number = submitted_.load(std::memory_order_relaxed);
     const uint64_t retired = retired_;
-    if (number - retired < signature_.max_inflight && port_->CanSend()) {
+    if (number - retired < signature_.max_inflight && backend_->CanSend()) {
       if (!spare_) PrepareSpare(number);
       Inflight(number) = execution = std::move(spare_);
       submitted_.store(number + 1, std::memory_order_release);
-      port_->Send(inputs, expiry);
+      backend_->Send(inputs, expiry);
       PrepareSpare(number + 1);
       return {};
     }
-    const uint64_t ports = num_ports_;
+    const uint64_t backends = num_backends_;
     sending.unlock();
-    if (!AwaitRoom(retired, ports, deadline)) return {};
+    if (!AwaitRoom(retired, backends, deadline)) return {};
   }
 }
 
@@ -90,21 +90,21 @@ Value Feeder::Borrow(size_t input, DType dtype, Dims shape) {
     return ToErrorValue(BadArgument(signature_.subject, " has no input number ", input, "."));
   }
   const std::scoped_lock sending(send_mutex_);
-  return closed_ ? refusal_ : port_->Borrow(input, dtype, shape);
+  return closed_ ? refusal_ : backend_->Borrow(input, dtype, shape);
 }
 
 absl::StatusOr<int> Feeder::ReadyFd() {
-  ASSIGN_OR_RETURN(const int fd, ready_signal_.Open(waiter_.doorbell()));
+  ASSIGN_OR_RETURN(const int fd, ready_descriptor_.Open(waiter_.doorbell()));
   const std::scoped_lock lock(mutex_);
-  ready_signal_.Acknowledge();
+  ready_descriptor_.Acknowledge();
   Collect({kEveryExecution});
   return fd;
 }
 
 void Feeder::Disconnect(const Value& error, bool for_good) {
-  const std::scoped_lock changing(port_mutex_);
+  const std::scoped_lock changing(backend_mutex_);
   if (closed_) return;
-  port_->Interrupt();
+  backend_->Interrupt();
   const std::scoped_lock sending(send_mutex_);
   std::unique_lock lock(mutex_);
   Collect({kEveryExecution});
@@ -116,28 +116,29 @@ void Feeder::Disconnect(const Value& error, bool for_good) {
     closed_ = true;
     spare_ = {};
   }
-  ChangePort(std::make_unique<NoPort>(), lock).IgnoreError();
+  ChangeBackend(std::make_unique<NoBackend>(), lock).IgnoreError();
   TrimObjectPool();
 }
 
-absl::Status Feeder::Resume(std::unique_ptr<Port> port) {
-  const std::scoped_lock changing(port_mutex_);
+absl::Status Feeder::Resume(std::unique_ptr<FeederBackend> backend) {
+  const std::scoped_lock changing(backend_mutex_);
   const std::scoped_lock sending(send_mutex_);
   std::unique_lock lock(mutex_);
-  return closed_ ? absl::OkStatus() : ChangePort(std::move(port), lock);
+  return closed_ ? absl::OkStatus() : ChangeBackend(std::move(backend), lock);
 }
 
-absl::Status Feeder::ChangePort(std::unique_ptr<Port> port, std::unique_lock<std::mutex>& lock) {
-  changing_port_ = true;
+absl::Status Feeder::ChangeBackend(std::unique_ptr<FeederBackend> backend,
+                                   std::unique_lock<std::mutex>& lock) {
+  changing_backend_ = true;
   waiter_.doorbell()->Ring();
   ++followers_;
   news_.wait(lock, [this] { return !polling_; });
   --followers_;
-  absl::Status status = waiter_.WakeOn(port->sockets());
-  port_ = std::move(port);
-  first_of_port_ = submitted_;
-  ++num_ports_;
-  changing_port_ = false;
+  absl::Status status = waiter_.WakeOn(backend->sockets());
+  backend_ = std::move(backend);
+  first_of_backend_ = submitted_;
+  ++num_backends_;
+  changing_backend_ = false;
   news_.notify_all();
   // For a poll loop that is waiting for room.
   waiter_.doorbell()->Ring();
@@ -151,7 +152,7 @@ bool Feeder::Drain(const Value& error, Deadline deadline) {
 
 void Feeder::Cancel(uint64_t number) {
   const std::scoped_lock sending(send_mutex_);
-  if (number >= retired_) port_->Cancel(number - first_of_port_);
+  if (number >= retired_) backend_->Cancel(number - first_of_backend_);
 }
 
 bool Feeder::Await(Execution& execution, int output, bool fetching, Deadline deadline) {
@@ -159,15 +160,16 @@ bool Feeder::Await(Execution& execution, int output, bool fetching, Deadline dea
                    {execution.number_, &execution, output, fetching}, deadline);
 }
 
-bool Feeder::AwaitRoom(uint64_t retired, uint64_t ports, Deadline deadline) {
-  return WaitUntil([&] { return retired_ != retired || num_ports_ != ports; }, {retired}, deadline);
+bool Feeder::AwaitRoom(uint64_t retired, uint64_t backends, Deadline deadline) {
+  return WaitUntil([&] { return retired_ != retired || num_backends_ != backends; }, {retired},
+                   deadline);
 }
 
 template <class Done>
 bool Feeder::WaitUntil(const Done& done, Interest interest, Deadline deadline) {
   std::unique_lock lock(mutex_);
-  if (ready_signal_.is_open()) {
-    ready_signal_.Acknowledge();
+  if (ready_descriptor_.is_open()) {
+    ready_descriptor_.Acknowledge();
     interest.last = kEveryExecution;
   }
   Collect(interest);
@@ -179,17 +181,18 @@ bool Feeder::WaitUntil(const Done& done, Interest interest, Deadline deadline) {
     if (stall_.retired != retired_) stall_ = {retired_, Clock::now(), signature_.long_wait};
     const Deadline until = std::min(deadline, stall_.start + stall_.patience);
     bool in_time = false;
-    if (polling_ || changing_port_) {
+    if (polling_ || changing_backend_) {
       ++followers_;
       // The poller may have left this thread's outputs in their channel, so collect them here.
-      in_time = news_.wait_until(
-          lock, until, [&] { return Collect(interest), done() || !(polling_ || changing_port_); });
+      in_time = news_.wait_until(lock, until, [&] {
+        return Collect(interest), done() || !(polling_ || changing_backend_);
+      });
       --followers_;
     } else {
       polling_ = true;
       lock.unlock();
-      in_time = waiter_.Wait([&] { return AnyArrived(interest.last) || done() || changing_port_; },
-                             until);
+      in_time = waiter_.Wait(
+          [&] { return AnyArrived(interest.last) || done() || changing_backend_; }, until);
       lock.lock();
       polling_ = false;
       Collect(interest);
@@ -207,7 +210,7 @@ bool Feeder::WaitUntil(const Done& done, Interest interest, Deadline deadline) {
 
 bool Feeder::AnyArrived(uint64_t last) const {
   for (size_t output = 0; output < next_.size(); ++output) {
-    if (port_->Arrived(output) &&
+    if (backend_->Arrived(output) &&
         (next_[output].load(std::memory_order_relaxed) <= last || followers_ != 0)) {
       return true;
     }
@@ -221,16 +224,16 @@ void Feeder::Collect(const Interest& interest) {
   for (size_t output = 0; output < next_.size(); ++output) {
     for (uint64_t next = next_[output].load(std::memory_order_relaxed);
          next <= last && next < submitted_.load(std::memory_order_acquire) &&
-         port_->Arrived(output);
+         backend_->Arrived(output);
          ++next) {
-      Deliver(output, port_->Take(output), interest);
+      Deliver(output, backend_->Take(output), interest);
       collected = true;
     }
   }
   if (!collected) return;
   if (followers_ != 0) news_.notify_all();
   if (polling_) {
-    // The poller may have been rung for these, and looked while they were between the port and
+    // The poller may have been rung for these, and looked while they were between the backend and
     // their execution.
     std::atomic_thread_fence(std::memory_order_seq_cst);
     waiter_.doorbell()->Ring();
@@ -253,7 +256,7 @@ void Feeder::Deliver(size_t output, Value&& value, const Interest& interest) {
   slot.value = std::move(value);
   const bool finished = --execution->missing_ == 0;
   if (finished && wanted && !awaited) {
-    ready_signal_.Raise();
+    ready_descriptor_.Raise();
     execution->unseen_.store(true, std::memory_order_release);
   }
   slot.arrived.store(true, std::memory_order_release);
@@ -271,8 +274,8 @@ void Feeder::LogLongWait(uint64_t last, Clock::duration waited) {
   const Signature::Output& output = signature_.outputs[slowest - next_.begin()];
   std::cerr << absl::StrFormat(
       "daglane: %s: still waiting after %g s for %s of execution %d, from %s\n", signature_.subject,
-      std::chrono::duration<double>(waited).count(), Quote(output.name), *slowest - first_of_port_,
-      output.maker);
+      std::chrono::duration<double>(waited).count(), Quote(output.name),
+      *slowest - first_of_backend_, output.maker);
 }
 
 Value Feeder::OverBudget() const {

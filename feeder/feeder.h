@@ -1,8 +1,8 @@
 // Numbers a graph's executions, sends their inputs and collects their outputs.
 //
-// It has no thread of its own. Of the threads that are waiting for something, one polls the port on
-// behalf of all, and the others sleep until it has news for them or leaves. Outputs stay in their
-// channel until somebody wants them or needs the room, which spares most of them a copy.
+// It has no thread of its own. Of the threads that are waiting for something, one polls the backend
+// on behalf of all, and the others sleep until it has an output for them or leaves. Outputs stay in
+// their channel until somebody wants them or needs the room, which spares most of them a copy.
 #pragma once
 
 #include <atomic>
@@ -25,9 +25,9 @@ inline constexpr Deadline kAtOnce = Deadline::min();
 // Thread-safe. Its unfinished executions keep it alive, so its owner must Close it.
 class Feeder : public std::enable_shared_from_this<Feeder> {
  public:
-  // The port rings `doorbell`.
+  // The backend rings `doorbell`.
   static absl::StatusOr<std::shared_ptr<Feeder>> Create(Signature signature,
-                                                        std::unique_ptr<Port> port,
+                                                        std::unique_ptr<FeederBackend> backend,
                                                         std::shared_ptr<Doorbell> doorbell);
 
   const Signature& signature() const { return signature_; }
@@ -54,13 +54,13 @@ class Feeder : public std::enable_shared_from_this<Feeder> {
   absl::StatusOr<DoorbellWatch> Watch() const { return DoorbellWatch::Create(waiter_.doorbell()); }
 
   // Collects what has arrived, gives `error` to every other output and to later calls of Submit,
-  // and lets go of the port. Only the first call does anything.
+  // and lets go of the backend. Only the first call does anything.
   void Close(const Value& error) { Disconnect(error, /*for_good=*/true); }
 
-  // The same, except that there is merely no room until Resume. The new port rings the same
+  // The same, except that there is merely no room until Resume. The new backend rings the same
   // doorbell.
   void Suspend(const Value& error) { Disconnect(error, /*for_good=*/false); }
-  absl::Status Resume(std::unique_ptr<Port> port);
+  absl::Status Resume(std::unique_ptr<FeederBackend> backend);
 
   // Says whether all executions finish by the deadline. Unless `error` is null, later calls of
   // Submit get it.
@@ -74,21 +74,22 @@ class Feeder : public std::enable_shared_from_this<Feeder> {
 
   // What a waiting thread wants.
   struct Interest {
-    // Later executions can stay in the port.
+    // Later executions can stay in the backend.
     uint64_t last = 0;
     const Execution* execution = nullptr;
     int output = kAllOutputs;
     bool fetching = false;
   };
 
-  Feeder(Signature signature, std::unique_ptr<Port> port, Waiter waiter);
+  Feeder(Signature signature, std::unique_ptr<FeederBackend> backend, Waiter waiter);
 
   void Disconnect(const Value& error, bool for_good);
   // Requires all three mutexes, of which `lock` holds the last.
-  absl::Status ChangePort(std::unique_ptr<Port> port, std::unique_lock<std::mutex>& lock);
+  absl::Status ChangeBackend(std::unique_ptr<FeederBackend> backend,
+                             std::unique_lock<std::mutex>& lock);
   void PrepareSpare(uint64_t number);
   bool Await(Execution& execution, int output, bool fetching, Deadline deadline);
-  bool AwaitRoom(uint64_t retired, uint64_t ports, Deadline deadline);
+  bool AwaitRoom(uint64_t retired, uint64_t backends, Deadline deadline);
   template <class Done>
   bool WaitUntil(const Done& done, Interest interest, Deadline deadline);
   // Whether there is something to collect for this thread or another. It needs no lock.
@@ -104,13 +105,13 @@ class Feeder : public std::enable_shared_from_this<Feeder> {
 
   const Signature signature_;
   Waiter waiter_;
-  ReadySignal ready_signal_;
+  ReadyDescriptor ready_descriptor_;
   // Changing these takes all three mutexes, of which this is the first, and nobody polling.
-  std::mutex port_mutex_;
-  std::unique_ptr<Port> port_;
-  uint64_t first_of_port_ = 0;
-  std::atomic<uint64_t> num_ports_ = 0;
-  std::atomic<bool> changing_port_ = false;
+  std::mutex backend_mutex_;
+  std::unique_ptr<FeederBackend> backend_;
+  uint64_t first_of_backend_ = 0;
+  std::atomic<uint64_t> num_backends_ = 0;
+  std::atomic<bool> changing_backend_ = false;
 
   // The executions from `retired_` up to `submitted_`.
   std::vector<ExecutionRef> inflight_;

@@ -7,7 +7,7 @@
 
 namespace daglane::client {
 
-absl::StatusOr<int> ReadySignal::Open(std::shared_ptr<Doorbell> doorbell) {
+absl::StatusOr<int> ReadyDescriptor::Open(std::shared_ptr<Doorbell> doorbell) {
   if (open_) return watch_->fd();
   if (const std::scoped_lock lock(mutex_); !open_) {
     constexpr std::string_view kWhat = "cannot create a descriptor to poll";
@@ -23,7 +23,7 @@ absl::StatusOr<int> ReadySignal::Open(std::shared_ptr<Doorbell> doorbell) {
   return watch_->fd();
 }
 
-void ReadySignal::Synchronise() {
+void ReadyDescriptor::Synchronise() {
   const std::scoped_lock lock(mutex_);
   eventfd_t ignored = 0;
   count_ != 0 ? eventfd_write(level_.get(), 1) : eventfd_read(level_.get(), &ignored);

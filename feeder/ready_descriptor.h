@@ -12,7 +12,7 @@ namespace daglane::client {
 
 // It is readable after the doorbell has rung, and for as long as a count is above zero. Until it is
 // opened, it only counts, and costs no system call. Any thread may use it.
-class ReadySignal {
+class ReadyDescriptor {
  public:
   // The same descriptor each time.
   absl::StatusOr<int> Open(std::shared_ptr<Doorbell> doorbell);

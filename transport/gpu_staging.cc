@@ -15,14 +15,15 @@ absl::StatusOr<Value> MoveAllToGpu(Gpu& gpu, Value value) {
   auto find_bound = [&](const auto& self, const Value& part) -> void {
     if (part.kind() < Value::Kind::kList) return;
     for (const Value& child : Value::Children(part.raw())) {
-      if (FlavorOf(part) == Flavor::kPickled && child.is_tensor() && !IsTorch(FlavorOf(child)))
+      if (PythonTypeOf(part) == PythonType::kPickled && child.is_tensor() &&
+          !IsTorch(PythonTypeOf(child)))
         bound.push_back(child.raw().shape);
       self(self, child);
     }
   };
   find_bound(find_bound, value);
   auto movable = [&](const Value& tensor) {
-    return !IsOnGpu(tensor) && FlavorOf(tensor) != Flavor::kNumpyScalar &&
+    return !IsOnGpu(tensor) && PythonTypeOf(tensor) != PythonType::kNumpyScalar &&
            std::ranges::count(bound, tensor.raw().shape) == 0;
   };
   return ReplaceTensors(std::move(value), movable,
@@ -83,7 +84,7 @@ class MovingReader final : public ChannelReader {
 
 absl::StatusOr<Value> CopyToGpu(Gpu& gpu, const Tensor& tensor) {
   ASSIGN_OR_RETURN(Tensor copy, gpu.CopyToGpu(tensor));
-  return WithFlavor(std::move(copy), FlavorOf(tensor));
+  return WithPythonType(std::move(copy), PythonTypeOf(tensor));
 }
 
 absl::StatusOr<Value> CopyToHost(Gpu& gpu, const Tensor& tensor, ChannelWriter* lender) {
@@ -94,7 +95,7 @@ absl::StatusOr<Value> CopyToHost(Gpu& gpu, const Tensor& tensor, ChannelWriter* 
   } else {
     tensor.CopyTo(copy.raw().data);
   }
-  return WithFlavor(std::move(copy), FlavorOf(tensor));
+  return WithPythonType(std::move(copy), PythonTypeOf(tensor));
 }
 
 absl::StatusOr<Value> LeaveGpu(Gpu& gpu, Value value, ChannelWriter* lender) {
@@ -102,7 +103,7 @@ absl::StatusOr<Value> LeaveGpu(Gpu& gpu, Value value, ChannelWriter* lender) {
   if (!value.is_tensor()) lender = nullptr;
   auto leave = [&](const Tensor& tensor) -> absl::StatusOr<Value> {
     ASSIGN_OR_RETURN(Value copy, CopyToHost(gpu, tensor, lender));
-    return WithResidence(std::move(copy), Residence::kLeavingGpu);
+    return WithLocation(std::move(copy), MemoryLocation::kLeavingGpu);
   };
   return ReplaceTensors(std::move(value), IsOnGpu, leave);
 }
@@ -118,7 +119,7 @@ absl::StatusOr<Value> MoveTo(Gpu& gpu, Value value, TargetDevice device) {
       std::move(value), [](const Value& tensor) { return IsOnGpu(tensor) || WasOnGpu(tensor); },
       [&](Tensor tensor) {
         return tensor.on_gpu() ? CopyToHost(gpu, tensor)
-                               : WithResidence(std::move(tensor), Residence::kHost);
+                               : WithLocation(std::move(tensor), MemoryLocation::kHost);
       });
 }
 

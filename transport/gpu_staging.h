@@ -11,8 +11,8 @@ namespace daglane {
 
 using TargetDevice = v1::TransportHint::Device;
 
-// A copy, with the same flavor, of a tensor that is in either place. One for the host lies in a
-// slot of `lender`, if that has one to lend.
+// A copy, with the same Python type, of a tensor that is in either place. One for the host lies in
+// a slot of `lender`, if that has one to lend.
 absl::StatusOr<Value> CopyToGpu(Gpu& gpu, const Tensor& tensor);
 absl::StatusOr<Value> CopyToHost(Gpu& gpu, const Tensor& tensor, ChannelWriter* lender = nullptr);
 

@@ -9,10 +9,10 @@
 namespace daglane {
 namespace {
 
-// A description is an int64 tensor of these, and then the shape. It has the tensor's flavor.
+// A description is an int64 tensor of these, and then the shape. It has the tensor's Python type.
 enum Field { kNote, kDType, kOnGpu, kNumFields };
 
-bool IsDescription(const Value& tensor) { return ResidenceOf(tensor) == Residence::kApart; }
+bool IsDescription(const Value& tensor) { return LocationOf(tensor) == MemoryLocation::kApart; }
 
 class Writer final : public ChannelWriter {
  public:
@@ -50,8 +50,9 @@ class Writer final : public ChannelWriter {
     fields[kOnGpu] = tensor.on_gpu() ? 1 : 0;
     std::ranges::copy(tensor.shape(), fields.begin() + kNumFields);
     notes_.push_back(&fields[kNote]);
-    const Flavor flavor = FlavorOf(tensors_.emplace_back(std::move(tensor)));
-    return WithResidence(WithFlavor(std::move(description), flavor), Residence::kApart);
+    const PythonType python_type = PythonTypeOf(tensors_.emplace_back(std::move(tensor)));
+    return WithLocation(WithPythonType(std::move(description), python_type),
+                        MemoryLocation::kApart);
   }
 
   std::unique_ptr<ChannelWriter> host_;
@@ -107,7 +108,7 @@ class Reader final : public ChannelReader {
     RETURN_IF_ERROR(receiver_->Finish(descriptions_, tensors_));
     auto next = std::make_move_iterator(tensors_.begin());
     return ReplaceTensors(std::move(rest), IsDescription, [&](const Tensor& description) {
-      return WithFlavor(*next++, FlavorOf(description));
+      return WithPythonType(*next++, PythonTypeOf(description));
     });
   }
 

@@ -25,7 +25,7 @@ struct Route {
   int depth = 1;
   size_t slot_bytes = 0;
   // To the other end. There is none for NCCL.
-  Link link;
+  ControlSocket link;
   // The other end's rank, in a communicator.
   int peer_rank = 0;
 };

@@ -39,59 +39,58 @@ absl::Status PinToCpus(const internal::Construct& request) {
 
 class Worker {
  public:
-  explicit Worker(Facilities facilities) : facilities_(std::move(facilities)) {}
+  explicit Worker(WorkerContext context) : context_(std::move(context)) {}
 
   absl::Status Construct(const ActorLoader& load, const internal::Construct& request) {
     name_ = request.placement().name();
     RETURN_IF_ERROR(PinToCpus(request));
-    ASSIGN_OR_RETURN(facilities_.actor, load(request, facilities_.gpu));
+    ASSIGN_OR_RETURN(context_.actor, load(request, context_.gpu));
     return absl::OkStatus();
   }
 
   void Serve() {
-    Mailbox& mailbox = facilities_.mailbox;
+    CommandQueue& commands = context_.commands;
     auto has_work = [&] {
-      return std::ranges::any_of(programs_, &Program::Runnable) || mailbox.pending();
+      return std::ranges::any_of(programs_, &Program::Runnable) || commands.pending();
     };
     while (true) {
-      if (facilities_.gpu_monitor != nullptr &&
-          std::ranges::any_of(programs_, &Program::AwaitsGpu)) {
-        facilities_.waiter.Poll(has_work);
+      if (context_.gpu_monitor != nullptr && std::ranges::any_of(programs_, &Program::AwaitsGpu)) {
+        context_.waiter.Poll(has_work);
       } else {
-        facilities_.waiter.Wait(has_work);
+        context_.waiter.Wait(has_work);
       }
       for (const std::unique_ptr<Program>& program : programs_) program->Advance();
-      if (!mailbox.pending()) continue;
-      std::optional<Letter> letter = mailbox.Take();
-      if (!letter) return;
-      const Value answer = ValueOrError(Obey(*std::move(letter)));
-      if (IsError(answer) && facilities_.gpu_monitor != nullptr)
-        facilities_.gpu_monitor->CheckAfter(answer);
-      if (!mailbox.Answer(answer)) return;
+      if (!commands.pending()) continue;
+      std::optional<ReceivedCommand> received = commands.Take();
+      if (!received) return;
+      const Value answer = ValueOrError(HandleCommand(*std::move(received)));
+      if (IsError(answer) && context_.gpu_monitor != nullptr)
+        context_.gpu_monitor->CheckAfter(answer);
+      if (!commands.Answer(answer)) return;
     }
   }
 
  private:
-  absl::StatusOr<Value> Obey(Letter letter) {
-    internal::Command& command = letter.command;
-    if (IsError(letter.value)) return letter.value;
-    if (command.has_invoke()) return Invoke(command.invoke(), std::move(letter.value));
+  absl::StatusOr<Value> HandleCommand(ReceivedCommand received) {
+    internal::Command& command = received.command;
+    if (IsError(received.value)) return received.value;
+    if (command.has_invoke()) return Invoke(command.invoke(), std::move(received.value));
     if (command.has_install()) {
       ASSIGN_OR_RETURN(std::unique_ptr<Program> program,
-                       Program::Create(std::move(*command.mutable_install()), std::move(letter.fds),
-                                       facilities_));
+                       Program::Create(std::move(*command.mutable_install()),
+                                       std::move(received.fds), context_));
       programs_.push_back(std::move(program));
       RETURN_IF_ERROR(WakeOnSockets());
       return programs_.back()->Invite();
     }
-    const uint32_t graph =
-        command.has_introduce() ? command.introduce().graph() : command.uninstall();
-    const auto program = std::ranges::find(programs_, graph, &Program::graph);
+    const uint32_t deployment =
+        command.has_introduce() ? command.introduce().deployment() : command.uninstall();
+    const auto program = std::ranges::find(programs_, deployment, &Program::deployment);
     if (program == programs_.end()) return Value();
     if (command.has_introduce()) return ToErrorValue((*program)->Introduce(command.introduce()));
     programs_.erase(program);
     TrimObjectPool();
-    if (Gpu* gpu = facilities_.gpu.opened()) gpu->Trim();
+    if (Gpu* gpu = context_.gpu.opened()) gpu->Trim();
     return ToErrorValue(WakeOnSockets());
   }
 
@@ -99,12 +98,12 @@ class Worker {
     std::vector<int> sockets;
     for (const std::unique_ptr<Program>& program : programs_)
       std::ranges::copy(program->sockets(), std::back_inserter(sockets));
-    return facilities_.waiter.WakeOn(sockets);
+    return context_.waiter.WakeOn(sockets);
   }
 
   // An ordinary call is a task that runs once.
   absl::StatusOr<Value> Invoke(const internal::Invoke& request, Value list) {
-    ASSIGN_OR_RETURN(list, facilities_.gpu.Restore(std::move(list)));
+    ASSIGN_OR_RETURN(list, context_.gpu.Restore(std::move(list)));
     std::vector<Value> args(list.AsList().begin(), list.AsList().end());
     list = {};
     v1::PlannedTask planned;
@@ -114,19 +113,19 @@ class Worker {
     planned.add_results(0);
     google::protobuf::Map<int, v1::PlannedValue> values;
     values.try_emplace(0);
-    GpuBackend* gpu = facilities_.gpu.opened();
+    GpuBackend* gpu = context_.gpu.opened();
     absl::StatusOr<Task> task = Task::Create(
-        planned, values, {request.method(), name_, facilities_.node}, *facilities_.actor, gpu);
+        planned, values, {request.method(), name_, context_.node}, *context_.actor, gpu);
     if (!task.ok()) return Within("cannot call " + Quote(name_), task.status());
     Value result;
-    facilities_.status.since = ReadTick();
-    facilities_.status.activity = {.task = Activity::kCall};
+    context_.status.since = ReadTick();
+    context_.status.activity = {.task = Activity::kCall};
     task->Run(/*execution=*/-1, args, {&result, 1});
-    facilities_.status.activity = Activity();
+    context_.status.activity = Activity();
     return gpu != nullptr ? LeaveGpu(*gpu, std::move(result)) : result;
   }
 
-  Facilities facilities_;
+  WorkerContext context_;
   std::string name_;
   std::vector<std::unique_ptr<Program>> programs_;
 };
@@ -140,8 +139,8 @@ absl::Status RunWorker(const ActorLoader& load, std::vector<std::string> python_
   if (fcntl(kParentFd, F_SETFD, FD_CLOEXEC) != 0) {
     return BadArgument("only daglaned can start a worker");
   }
-  // The mailbox's thread uses these until the process ends.
-  static const absl::NoDestructor<Link> kLink(UniqueFd{kParentFd});
+  // The command queue's thread uses these until the process ends.
+  static const absl::NoDestructor<ControlSocket> kLink(UniqueFd{kParentFd});
   absl::StatusOr<Frame> received = kLink->Receive();
   // It was stopped while it waited to be restarted.
   if (absl::IsUnavailable(received.status())) return absl::OkStatus();
@@ -156,8 +155,8 @@ absl::Status RunWorker(const ActorLoader& load, std::vector<std::string> python_
   ASSIGN_OR_RETURN(const Mapping status, Mapping::Create(first.fds[2].get(), 0, sizeof(StatusPage),
                                                          Mapping::Access::kReadWrite));
   ASSIGN_OR_RETURN(Waiter waiter, Waiter::Create(doorbell));
-  static absl::NoDestructor<Watchdog> watchdog;
-  static absl::NoDestructor<Mailbox> mailbox(*kLink, doorbell, *watchdog);
+  static absl::NoDestructor<CommunicatorWatchdog> watchdog;
+  static absl::NoDestructor<CommandQueue> commands(*kLink, doorbell, *watchdog);
 
   const v1::Placement& placement = command.construct().placement();
   const bool has_gpu = !placement.gpus().empty();
@@ -167,16 +166,16 @@ absl::Status RunWorker(const ActorLoader& load, std::vector<std::string> python_
   };
   Worker worker({.node = placement.node(),
                  .gpu = {has_gpu ? placement.gpus(0) : "", std::move(library_folders)},
-                 .gpu_monitor = has_gpu ? std::make_unique<GpuMonitor>(*mailbox) : nullptr,
+                 .gpu_monitor = has_gpu ? std::make_unique<GpuMonitor>(*commands) : nullptr,
                  .waiter = std::move(waiter),
                  .status = *reinterpret_cast<StatusPage*>(status.data()),
-                 .mailbox = *mailbox,
+                 .commands = *commands,
                  .watchdog = *watchdog});
   const absl::Status constructed = worker.Construct(load, command.construct());
   // The constructor's arguments may be large.
   command = {};
   first = {};
-  if (mailbox->Answer(ToErrorValue(constructed)) && constructed.ok()) worker.Serve();
+  if (commands->Answer(ToErrorValue(constructed)) && constructed.ok()) worker.Serve();
   // So that the process ends, even if a constructor that failed has left a thread behind.
   kLink->Shutdown();
   return absl::OkStatus();

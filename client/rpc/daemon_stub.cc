@@ -32,7 +32,7 @@ Request Aimed(const Target& target) {
 
 }  // namespace
 
-struct Rpc::Channel {
+struct DaemonStub::Channel {
   explicit Channel(Connection to) : connection(std::move(to)), stub(connection.channel()) {}
 
   void Prepare(grpc::ClientContext& context, std::chrono::milliseconds limit) const {
@@ -65,27 +65,28 @@ struct Rpc::Channel {
   mutable Stub stub;
 };
 
-Rpc::Rpc(Connection connection) : channel_(std::make_shared<Channel>(std::move(connection))) {}
+DaemonStub::DaemonStub(Connection connection)
+    : channel_(std::make_shared<Channel>(std::move(connection))) {}
 
-absl::StatusOr<Rpc> Rpc::To(std::string_view address, const CredentialFiles& files) {
+absl::StatusOr<DaemonStub> DaemonStub::To(std::string_view address, const CredentialFiles& files) {
   ASSIGN_OR_RETURN(Connection connection, Connection::To(address, files));
-  return Rpc(std::move(connection));
+  return DaemonStub(std::move(connection));
 }
 
-const Address& Rpc::address() const { return channel_->connection.address(); }
+const Address& DaemonStub::address() const { return channel_->connection.address(); }
 
-absl::StatusOr<v1::SubmitResponse> Rpc::Submit(const v1::SubmitRequest& request) const {
+absl::StatusOr<v1::SubmitResponse> DaemonStub::Submit(const v1::SubmitRequest& request) const {
   return channel_->Call(&Stub::Submit, request, kStartLimit);
 }
 
-absl::Status Rpc::Teardown(const Target& graph, bool kill_actors) const {
+absl::Status DaemonStub::Teardown(const Target& graph, bool kill_actors) const {
   auto request = Aimed<v1::TeardownRequest>(graph);
   request.set_kill_actors(kill_actors);
   return channel_->Call(&Stub::Teardown, request).status();
 }
 
-absl::StatusOr<v1::ActorInfo> Rpc::CreateActor(const v1::CreateActorRequest& request,
-                                               const Cancelled& cancelled) const {
+absl::StatusOr<v1::ActorInfo> DaemonStub::CreateActor(const v1::CreateActorRequest& request,
+                                                      const Cancelled& cancelled) const {
   grpc::ClientContext context;
   channel_->Prepare(context, kStartLimit);
   v1::CreateActorResponse response;
@@ -101,54 +102,56 @@ absl::StatusOr<v1::ActorInfo> Rpc::CreateActor(const v1::CreateActorRequest& req
   return response.actor();
 }
 
-absl::Status Rpc::KillActor(const Target& actor, bool restart) const {
+absl::Status DaemonStub::KillActor(const Target& actor, bool restart) const {
   auto request = Aimed<v1::KillActorRequest>(actor);
   request.set_restart(restart);
   return channel_->Call(&Stub::KillActor, request).status();
 }
 
-absl::StatusOr<v1::ListResponse> Rpc::List(bool stats) const {
+absl::StatusOr<v1::ListResponse> DaemonStub::List(bool stats) const {
   v1::ListRequest request;
   request.set_stats(stats);
   return channel_->Call(&Stub::List, request);
 }
 
-absl::StatusOr<v1::TraceResponse> Rpc::Trace(const Target& graph, uint32_t tracer,
-                                             bool stop) const {
+absl::StatusOr<v1::TraceResponse> DaemonStub::Trace(const Target& graph, uint32_t tracer,
+                                                    bool stop) const {
   auto request = Aimed<v1::TraceRequest>(graph);
   request.set_tracer(tracer);
   request.set_stop(stop);
   return channel_->Call(&Stub::Trace, request);
 }
 
-absl::StatusOr<v1::DescribeResponse> Rpc::Describe(std::string_view name) const {
+absl::StatusOr<v1::DescribeResponse> DaemonStub::Describe(std::string_view name) const {
   return channel_->Call(&Stub::Describe, Named<v1::DescribeRequest>(name));
 }
 
-absl::StatusOr<v1::GetLogsResponse> Rpc::GetLogs(std::string_view name) const {
+absl::StatusOr<v1::GetLogsResponse> DaemonStub::GetLogs(std::string_view name) const {
   return channel_->Call(&Stub::GetLogs, Named<v1::GetLogsRequest>(name));
 }
 
-absl::StatusOr<v1::Cluster> Rpc::GetCluster() const {
+absl::StatusOr<v1::Cluster> DaemonStub::GetCluster() const {
   ASSIGN_OR_RETURN(const v1::GetClusterResponse response, channel_->Call(&Stub::GetCluster, {}));
   return response.cluster();
 }
 
-absl::Status Rpc::Ping(std::chrono::milliseconds limit) const {
+absl::Status DaemonStub::Ping(std::chrono::milliseconds limit) const {
   return channel_->Call(&Stub::Ping, {}, limit).status();
 }
 
-absl::StatusOr<std::unique_ptr<SessionStream>> Rpc::OpenSession(
+absl::StatusOr<std::unique_ptr<SessionStream>> DaemonStub::OpenSession(
     v1::OpenSessionResponse& greeting) const {
   std::unique_ptr<SessionStream> stream = channel_->Open(&Stub::OpenSession);
   if (!stream->Read(&greeting)) return stream->Finish();
   return stream;
 }
 
-std::unique_ptr<ExecuteStream> Rpc::OpenExecuteStream() const {
+std::unique_ptr<ExecuteStream> DaemonStub::OpenExecuteStream() const {
   return channel_->Open(&Stub::ExecuteStream);
 }
 
-std::unique_ptr<FileStream> Rpc::OpenFileStream() const { return channel_->Open(&Stub::SendFiles); }
+std::unique_ptr<FileStream> DaemonStub::OpenFileStream() const {
+  return channel_->Open(&Stub::SendFiles);
+}
 
 }  // namespace daglane::client

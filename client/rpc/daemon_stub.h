@@ -49,10 +49,10 @@ struct Target {
 };
 
 // Thread-safe. Every unary call has a deadline.
-class Rpc {
+class DaemonStub {
  public:
-  explicit Rpc(Connection connection);
-  static absl::StatusOr<Rpc> To(std::string_view address, const CredentialFiles& files = {});
+  explicit DaemonStub(Connection connection);
+  static absl::StatusOr<DaemonStub> To(std::string_view address, const CredentialFiles& files = {});
 
   const Address& address() const;
 

@@ -32,9 +32,9 @@ bool LiesIn(const std::set<std::string>& folders, fs::path path) {
 
 bool IsSource(const fs::path& file) { return file.extension() == ".py"; }
 
-bool IsWanted(const std::string& folder_name, FileList::Contents contents) {
+bool IsWanted(const std::string& folder_name, FileManifest::Contents contents) {
   if (folder_name == ".git" || folder_name == "__pycache__") return false;
-  if (contents == FileList::Contents::kEverything) return true;
+  if (contents == FileManifest::Contents::kEverything) return true;
   // No module's name has these characters. Each node has its own Daglane.
   return folder_name.find_first_of(".- ") == std::string::npos && folder_name != "daglane";
 }
@@ -89,19 +89,19 @@ std::string NormalPath(const fs::path& path) {
   return normal.has_filename() ? normal : normal.parent_path();
 }
 
-FileList::FileList() {
+FileManifest::FileManifest() {
   for (const std::string_view folder :
        absl::StrSplit(FromEnvironment("DAGLANE_SHARED_FOLDERS"), ':'))
     shared_.insert(NormalPath(folder));
 }
 
-void FileList::AddFile(const fs::path& file) {
+void FileManifest::AddFile(const fs::path& file) {
   std::error_code ignored;
   if (fs::is_regular_file(file, ignored) && !LiesIn(shared_, NormalPath(file)))
     files_.emplace(NormalPath(file), file);
 }
 
-absl::Status FileList::AddFolder(const fs::path& folder, Contents contents) {
+absl::Status FileManifest::AddFolder(const fs::path& folder, Contents contents) {
   std::error_code ignored;
   const std::string normal = NormalPath(folder);
   if (!fs::is_directory(folder, ignored) || LiesIn(shared_, normal) ||
@@ -111,7 +111,7 @@ absl::Status FileList::AddFolder(const fs::path& folder, Contents contents) {
   return Within("cannot send the folder " + Quote(normal), Walk(folder, contents, /*is_top=*/true));
 }
 
-absl::Status FileList::Walk(const fs::path& folder, Contents contents, bool is_top) {
+absl::Status FileManifest::Walk(const fs::path& folder, Contents contents, bool is_top) {
   std::error_code error;
   // A package may read its own data, or hold extension modules.
   if (!is_top && fs::exists(folder / "__init__.py", error)) contents = Contents::kEverything;
@@ -143,7 +143,7 @@ absl::Status FileList::Walk(const fs::path& folder, Contents contents, bool is_t
   return absl::OkStatus();
 }
 
-bool FileList::Covers(const fs::path& path) const {
+bool FileManifest::Covers(const fs::path& path) const {
   const std::string normal = NormalPath(path);
   return files_.contains(normal) || folders_.contains(normal);
 }

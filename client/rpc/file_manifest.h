@@ -18,11 +18,11 @@ std::string NormalPath(const std::filesystem::path& path);
 
 // Paths are absolute. What is not there is left out, and so is what lies in one of the folders in
 // DAGLANE_SHARED_FOLDERS. Links to files are followed; links to folders inside a folder are not.
-class FileList {
+class FileManifest {
  public:
   enum class Contents { kEverything, kPythonSources };
 
-  FileList();
+  FileManifest();
 
   void AddFile(const std::filesystem::path& file);
   absl::Status AddFolder(const std::filesystem::path& folder, Contents contents);

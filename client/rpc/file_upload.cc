@@ -10,7 +10,7 @@
 namespace daglane::client {
 namespace {
 
-using Contents = FileList::Contents;
+using Contents = FileManifest::Contents;
 
 // The library or script in its `cpp` or `python`, or empty.
 std::filesystem::path CodeFile(const v1::ActorDef& actor) {
@@ -26,7 +26,7 @@ bool HoldsDaglane(const std::filesystem::path& folder) {
 
 }  // namespace
 
-absl::StatusOr<std::string> Shipment::Send(const Rpc& rpc, const Cancelled& cancelled) {
+absl::StatusOr<std::string> FileUpload::Send(const DaemonStub& rpc, const Cancelled& cancelled) {
   RETURN_IF_ERROR(Gather());
   if (list_.files().empty() && list_.folders().empty()) return "";
   RETURN_IF_ERROR(Transfer(rpc, cancelled));
@@ -37,7 +37,7 @@ absl::StatusOr<std::string> Shipment::Send(const Rpc& rpc, const Cancelled& canc
   return root_;
 }
 
-absl::Status Shipment::Gather() {
+absl::Status FileUpload::Gather() {
   for (const v1::ActorDef* actor : actors_) {
     const v1::RuntimeEnv& env = actor->runtime_env();
     list_.AddFile(CodeFile(*actor));
@@ -53,7 +53,7 @@ absl::Status Shipment::Gather() {
   return absl::OkStatus();
 }
 
-absl::Status Shipment::Transfer(const Rpc& rpc, const Cancelled& cancelled) {
+absl::Status FileUpload::Transfer(const DaemonStub& rpc, const Cancelled& cancelled) {
   v1::SendFilesRequest manifest;
   manifest.mutable_folders()->Assign(list_.folders().begin(), list_.folders().end());
   for (const auto& [normal, path] : list_.files()) {
@@ -83,11 +83,11 @@ absl::Status Shipment::Transfer(const Rpc& rpc, const Cancelled& cancelled) {
   return absl::OkStatus();
 }
 
-std::string Shipment::Relocated(std::string_view path) const {
+std::string FileUpload::Relocated(std::string_view path) const {
   return list_.Covers(path) ? root_ + NormalPath(path) : std::string(path);
 }
 
-void Shipment::Relocate(v1::ActorDef& actor) const {
+void FileUpload::Relocate(v1::ActorDef& actor) const {
   if (const std::string file = CodeFile(actor); !file.empty())
     (actor.has_cpp() ? actor.mutable_cpp() : actor.mutable_python())
         ->replace(0, file.size(), Relocated(file));

@@ -12,17 +12,17 @@
 namespace daglane::client {
 namespace {
 
-class StreamPort final : public Port {
+class GrpcBackend final : public FeederBackend {
  public:
-  StreamPort(std::unique_ptr<ExecuteStream> stream, RequestWriter write_request, size_t num_outputs,
-             std::shared_ptr<Doorbell> doorbell)
+  GrpcBackend(std::unique_ptr<ExecuteStream> stream, RequestWriter write_request,
+              size_t num_outputs, std::shared_ptr<Doorbell> doorbell)
       : stream_(std::move(stream)),
         write_request_(std::move(write_request)),
         doorbell_(std::move(doorbell)),
         outputs_(num_outputs),
         reader_([this] { ReadResponses(); }) {}
 
-  ~StreamPort() override { stream_->Cancel(); }
+  ~GrpcBackend() override { stream_->Cancel(); }
 
   Pace pace() const override { return Pace::kSlow; }
 
@@ -152,12 +152,13 @@ class StreamPort final : public Port {
 
 }  // namespace
 
-absl::StatusOr<std::shared_ptr<Feeder>> FeedThroughStream(Signature signature, const Rpc& rpc,
+absl::StatusOr<std::shared_ptr<Feeder>> FeedThroughStream(Signature signature,
+                                                          const DaemonStub& rpc,
                                                           RequestWriter write_request) {
   ASSIGN_OR_RETURN(const std::shared_ptr<Doorbell> doorbell, Doorbell::Create());
-  auto port = std::make_unique<StreamPort>(rpc.OpenExecuteStream(), std::move(write_request),
-                                           signature.outputs.size(), doorbell);
-  return Feeder::Create(std::move(signature), std::move(port), doorbell);
+  auto backend = std::make_unique<GrpcBackend>(rpc.OpenExecuteStream(), std::move(write_request),
+                                               signature.outputs.size(), doorbell);
+  return Feeder::Create(std::move(signature), std::move(backend), doorbell);
 }
 
 }  // namespace daglane::client

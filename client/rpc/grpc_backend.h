@@ -1,4 +1,4 @@
-// The port of a client that reaches a graph or an actor through its daemon's ExecuteStream.
+// The backend of a client that reaches a graph or an actor through its daemon's ExecuteStream.
 #pragma once
 
 #include <functional>
@@ -15,7 +15,8 @@ using RequestWriter = std::function<absl::Status(
     std::span<const Value> inputs, const ToProtoOptions& options, v1::ExecuteRequest& request)>;
 
 // Once the stream has ended, every output is the error that says why.
-absl::StatusOr<std::shared_ptr<Feeder>> FeedThroughStream(Signature signature, const Rpc& rpc,
+absl::StatusOr<std::shared_ptr<Feeder>> FeedThroughStream(Signature signature,
+                                                          const DaemonStub& rpc,
                                                           RequestWriter write_request);
 
 }  // namespace daglane::client

@@ -28,7 +28,7 @@ absl::Status WriteCall(std::string_view actor, std::span<const Value> parts,
 
 }  // namespace
 
-absl::StatusOr<std::shared_ptr<Feeder>> FeedGraph(const Rpc& rpc, Target graph,
+absl::StatusOr<std::shared_ptr<Feeder>> FeedGraph(const DaemonStub& rpc, Target graph,
                                                   Signature signature) {
   auto write = [graph = std::move(graph), declared = signature.inputs](
                    std::span<const Value> inputs, const ToProtoOptions& options,
@@ -46,7 +46,7 @@ absl::StatusOr<std::shared_ptr<Feeder>> FeedGraph(const Rpc& rpc, Target graph,
   return FeedThroughStream(std::move(signature), rpc, std::move(write));
 }
 
-absl::StatusOr<std::shared_ptr<Feeder>> FeedActor(const Rpc& rpc, Target actor) {
+absl::StatusOr<std::shared_ptr<Feeder>> FeedActor(const DaemonStub& rpc, Target actor) {
   Signature signature{.subject = "actor " + Quote(actor.name),
                       .inputs = {{"method"}, {"keywords"}},
                       .variadic = true,

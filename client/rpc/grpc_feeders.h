@@ -8,11 +8,11 @@
 
 namespace daglane::client {
 
-absl::StatusOr<std::shared_ptr<Feeder>> FeedGraph(const Rpc& rpc, Target graph,
+absl::StatusOr<std::shared_ptr<Feeder>> FeedGraph(const DaemonStub& rpc, Target graph,
                                                   Signature signature);
 
 // Each call is an execution. Its inputs are the method, a list of keywords, the positional
 // arguments, and then one for each keyword.
-absl::StatusOr<std::shared_ptr<Feeder>> FeedActor(const Rpc& rpc, Target actor);
+absl::StatusOr<std::shared_ptr<Feeder>> FeedActor(const DaemonStub& rpc, Target actor);
 
 }  // namespace daglane::client

@@ -24,13 +24,14 @@ std::string Microseconds(int64_t nanoseconds) {
 
 }  // namespace
 
-absl::StatusOr<TraceFile> TraceFile::Create(const std::string& path, const v1::Plan& plan) {
+absl::StatusOr<PerfettoWriter> PerfettoWriter::Create(const std::string& path,
+                                                      const v1::Plan& plan) {
   UniqueFd file(open(path.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0666));
   if (!file.valid()) return BadArgument(SystemError("cannot write " + Quote(path)).message());
-  return TraceFile(path, std::move(file), plan);
+  return PerfettoWriter(path, std::move(file), plan);
 }
 
-TraceFile::TraceFile(std::string path, UniqueFd file, const v1::Plan& plan)
+PerfettoWriter::PerfettoWriter(std::string path, UniqueFd file, const v1::Plan& plan)
     : path_(std::move(path)),
       file_(std::move(file)),
       text_(R"({"displayTimeUnit":"ns","traceEvents":[)") {
@@ -63,7 +64,7 @@ TraceFile::TraceFile(std::string path, UniqueFd file, const v1::Plan& plan)
   }
 }
 
-void TraceFile::Add(const v1::TraceEvent& event) {
+void PerfettoWriter::Add(const v1::TraceEvent& event) {
   const bool runs = event.kind() == v1::TraceEvent::KIND_RUN;
   const auto position = static_cast<size_t>(event.actor() - kClient);
   const auto subject = static_cast<size_t>(event.subject());
@@ -102,15 +103,15 @@ void TraceFile::Add(const v1::TraceEvent& event) {
   if (text_.size() > 1 << 20) Flush();
 }
 
-void TraceFile::AddSlice(const Track& track, std::string_view category, std::string_view name,
-                         int64_t start, int64_t end, uint64_t execution) {
+void PerfettoWriter::AddSlice(const Track& track, std::string_view category, std::string_view name,
+                              int64_t start, int64_t end, uint64_t execution) {
   absl::StrAppend(&text_, ",\n", R"({"ph":"X","cat":")", category, R"(","name":")", name, "\",",
                   track.place, R"(,"ts":)", Microseconds(start), R"(,"dur":)",
                   Microseconds(end - start), R"(,"args":{"execution":)", execution, "}}");
 }
 
 // One end of an arrow. It attaches to the slice that starts at its time.
-void TraceFile::AddArrow(const Track& track, const v1::TraceEvent& event, int reader) {
+void PerfettoWriter::AddArrow(const Track& track, const v1::TraceEvent& event, int reader) {
   const uint64_t wiring = wirings_.emplace(event.wiring(), wirings_.size()).first->second;
   const uint64_t id =
       (wiring << 44) +
@@ -123,7 +124,7 @@ void TraceFile::AddArrow(const Track& track, const v1::TraceEvent& event, int re
       track.place, R"(,"ts":)", Microseconds(event.start()), "}");
 }
 
-void TraceFile::Flush() {
+void PerfettoWriter::Flush() {
   // This fails for a pipe, which needs no emptying.
   if (!std::exchange(is_emptied_, true)) std::ignore = ftruncate(file_.get(), 0);
   if (status_.ok() && !WriteAll(file_.get(), text_))
@@ -131,7 +132,7 @@ void TraceFile::Flush() {
   text_.clear();
 }
 
-absl::Status TraceFile::Finish() {
+absl::Status PerfettoWriter::Finish() {
   text_ += "\n]}\n";
   Flush();
   file_ = {};

@@ -12,10 +12,10 @@
 
 namespace daglane::client {
 
-class TraceFile {
+class PerfettoWriter {
  public:
   // Checks that it can be written, but leaves what is there until the first events come.
-  static absl::StatusOr<TraceFile> Create(const std::string& path, const v1::Plan& plan);
+  static absl::StatusOr<PerfettoWriter> Create(const std::string& path, const v1::Plan& plan);
 
   // Each process's events must come in order.
   void Add(const v1::TraceEvent& event);
@@ -38,7 +38,7 @@ class TraceFile {
     bool is_start = false;
   };
 
-  TraceFile(std::string path, UniqueFd file, const v1::Plan& plan);
+  PerfettoWriter(std::string path, UniqueFd file, const v1::Plan& plan);
 
   void AddSlice(const Track& track, std::string_view category, std::string_view name, int64_t start,
                 int64_t end, uint64_t execution);

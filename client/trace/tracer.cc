@@ -9,9 +9,10 @@ constexpr std::chrono::milliseconds kPause(10);
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Tracer>> Tracer::Start(Rpc rpc, Target graph, const v1::Plan& plan,
+absl::StatusOr<std::unique_ptr<Tracer>> Tracer::Start(DaemonStub rpc, Target graph,
+                                                      const v1::Plan& plan,
                                                       const std::string& path) {
-  ASSIGN_OR_RETURN(TraceFile file, TraceFile::Create(path, plan));
+  ASSIGN_OR_RETURN(PerfettoWriter file, PerfettoWriter::Create(path, plan));
   std::unique_ptr<Tracer> tracer(new Tracer(std::move(rpc), std::move(graph), std::move(file)));
   RETURN_IF_ERROR(tracer->Poll(/*stop=*/false).status());
   tracer->thread_ = std::jthread(std::bind_front(&Tracer::Run, tracer.get()));

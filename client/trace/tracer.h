@@ -15,7 +15,8 @@ namespace daglane::client {
 class Tracer {
  public:
   // The graph is recording by the time that this returns.
-  static absl::StatusOr<std::unique_ptr<Tracer>> Start(Rpc rpc, Target graph, const v1::Plan& plan,
+  static absl::StatusOr<std::unique_ptr<Tracer>> Start(DaemonStub rpc, Target graph,
+                                                       const v1::Plan& plan,
                                                        const std::string& path);
   ~Tracer() { Stop().IgnoreError(); }
 
@@ -27,17 +28,17 @@ class Tracer {
   absl::StatusOr<uint64_t> Stop();
 
  private:
-  Tracer(Rpc rpc, Target graph, TraceFile file)
+  Tracer(DaemonStub rpc, Target graph, PerfettoWriter file)
       : rpc_(std::move(rpc)), graph_(std::move(graph)), file_(std::move(file)) {}
 
   // Says whether the graph is behind in its recording.
   absl::StatusOr<bool> Poll(bool stop);
   void Run(const std::stop_token& stop);
 
-  const Rpc rpc_;
+  const DaemonStub rpc_;
   const Target graph_;
   const uint32_t id_ = RandomNumber();
-  TraceFile file_;
+  PerfettoWriter file_;
   uint64_t dropped_ = 0;
   std::atomic<bool> alive_ = true;
   std::once_flag stopped_;

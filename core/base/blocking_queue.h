@@ -6,10 +6,10 @@
 #include <mutex>
 #include <optional>
 
-namespace daglane::daemon {
+namespace daglane {
 
 template <class T>
-class Queue {
+class BlockingQueue {
  public:
   // Once it is closed, this drops the item.
   void Push(T item) {
@@ -41,4 +41,4 @@ class Queue {
   bool closed_ = false;
 };
 
-}  // namespace daglane::daemon
+}  // namespace daglane

@@ -42,16 +42,17 @@ Value Zip(const Value& a, const Value& b, const Leaf& leaf) {
   if (a.kind() < Kind::kList && b.kind() < Kind::kList) return leaf(a, b);
   if (a.kind() != b.kind() || a.size() != b.size())
     Refuse(DescribeValue(b), " does not match ", DescribeValue(a), " in kind and length");
-  if (FlavorOf(a) == Flavor::kPickled) Refuse("a Python object needs a reducer of its own");
+  if (PythonTypeOf(a) == PythonType::kPickled) Refuse("a Python object needs a reducer of its own");
   const std::span<const Value> children = Value::Children(a.raw());
-  return WithFlavor(Value::Container(a.kind(), children.size(),
-                                     [&](size_t i) {
-                                       if (a.kind() == Kind::kList) return Zip(a[i], b[i], leaf);
-                                       return i % 2 == 0
-                                                  ? children[i]
-                                                  : Zip(children[i], b[a.KeyAt(i / 2)], leaf);
-                                     }),
-                    FlavorOf(a));
+  return WithPythonType(Value::Container(a.kind(), children.size(),
+                                         [&](size_t i) {
+                                           if (a.kind() == Kind::kList)
+                                             return Zip(a[i], b[i], leaf);
+                                           return i % 2 == 0
+                                                      ? children[i]
+                                                      : Zip(children[i], b[a.KeyAt(i / 2)], leaf);
+                                         }),
+                        PythonTypeOf(a));
 }
 
 template <class Leaf>
@@ -62,7 +63,8 @@ Value MapLeaves(const Value& value, const Leaf& leaf) {
 // As a number if `model` is one, and otherwise with its flavor.
 Value Like(const Value& model, const Tensor& tensor) {
   if (!model.is_tensor()) return PlainNumber(tensor);
-  return WithFlavor(tensor, IsTorch(FlavorOf(model)) ? Flavor::kTorch : FlavorOf(model));
+  return WithPythonType(tensor,
+                        IsTorch(PythonTypeOf(model)) ? PythonType::kTorch : PythonTypeOf(model));
 }
 
 Value CombineLeaves(Reduction reduce, const Value& a, const Value& b) {
@@ -177,8 +179,9 @@ class TopK final : public Reducer {
         largest = Convert(Tensor::Of(std::span(all).first(kept), {kept}), dtype);
       }
     });
-    return WithFlavor(std::move(largest),
-                      IsTorch(FlavorOf(tensors[0])) ? Flavor::kTorch : Flavor::kPlain);
+    return WithPythonType(std::move(largest), IsTorch(PythonTypeOf(tensors[0]))
+                                                  ? PythonType::kTorch
+                                                  : PythonType::kPlain);
   }
 
   int64_t k_;

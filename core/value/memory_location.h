@@ -11,7 +11,7 @@
 namespace daglane {
 
 // All but kGpu are in host memory.
-enum class Residence : uint8_t {
+enum class MemoryLocation : uint8_t {
   kHost,
   kGpu = DAGLANE_ON_GPU,
   // Copied from a GPU in order to be sent. It arrives as kCameFromGpu, which, if it is sent on,
@@ -22,20 +22,20 @@ enum class Residence : uint8_t {
   kApart,
 };
 
-inline Residence ResidenceOf(const Value& tensor) {
-  return static_cast<Residence>(tensor.raw().residence);
+inline MemoryLocation LocationOf(const Value& tensor) {
+  return static_cast<MemoryLocation>(tensor.raw().residence);
 }
 
-inline Value WithResidence(Value tensor, Residence residence) {
-  tensor.mutable_raw()->residence = static_cast<uint8_t>(residence);
+inline Value WithLocation(Value tensor, MemoryLocation location) {
+  tensor.mutable_raw()->residence = static_cast<uint8_t>(location);
   return tensor;
 }
 
-inline bool IsOnGpu(const Value& tensor) { return ResidenceOf(tensor) == Residence::kGpu; }
+inline bool IsOnGpu(const Value& tensor) { return LocationOf(tensor) == MemoryLocation::kGpu; }
 
 inline bool WasOnGpu(const Value& tensor) {
-  return ResidenceOf(tensor) == Residence::kLeavingGpu ||
-         ResidenceOf(tensor) == Residence::kCameFromGpu;
+  return LocationOf(tensor) == MemoryLocation::kLeavingGpu ||
+         LocationOf(tensor) == MemoryLocation::kCameFromGpu;
 }
 
 // Visits the tensors in order, until `test` is true of one.
@@ -61,7 +61,7 @@ absl::StatusOr<Value> ReplaceTensors(Value value, const Chosen& chosen, const Re
     return std::move(child).value_or(Value());
   });
   if (!status.ok()) return status;
-  return WithFlavor(std::move(rebuilt), FlavorOf(value));
+  return WithPythonType(std::move(rebuilt), PythonTypeOf(value));
 }
 
 }  // namespace daglane

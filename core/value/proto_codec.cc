@@ -38,7 +38,7 @@ class Writer {
     }
     if (IsOnGpu(value))
       return BadArgument("a tensor is on the GPU, and must be copied from it first");
-    out->set_flavor(static_cast<v1::Value::Flavor>(FlavorOf(value)));
+    out->set_flavor(static_cast<v1::Value::Flavor>(PythonTypeOf(value)));
     switch (value.kind()) {
       case Kind::kNull:
       case Kind::kError:
@@ -94,7 +94,7 @@ class Writer {
     if (!tensor.contiguous()) tensor = tensor.Clone();
     out->set_dtype(static_cast<v1::Dtype>(tensor.dtype()));
     out->mutable_shape()->Assign(tensor.shape().begin(), tensor.shape().end());
-    out->set_from_gpu(ResidenceOf(tensor) == Residence::kLeavingGpu);
+    out->set_from_gpu(LocationOf(tensor) == MemoryLocation::kLeavingGpu);
     if (IsLarge(tensor)) {
       Attach(tensor, out->mutable_attached_data());
     } else if (!options_.as_numbers || !WriteNumbers(tensor, out)) {
@@ -155,11 +155,11 @@ class Reader {
       case v1::Value::kAttachedBytes:
         return Attached(proto.attached_bytes(), Kind::kBytes);
       case v1::Value::kTensor:
-        return Flavored(ReadTensor(proto.tensor()), proto);
+        return WithTypeTag(ReadTensor(proto.tensor()), proto);
       case v1::Value::kList:
       case v1::Value::kMap:
         if (depth == kMaxDepth) return BadArgument("lists and maps may nest at most 64 deep");
-        return proto.has_list() ? Flavored(ReadList(proto.list(), depth), proto)
+        return proto.has_list() ? WithTypeTag(ReadList(proto.list(), depth), proto)
                                 : ReadMap(proto.map(), depth);
       case v1::Value::kNested: {
         v1::Value inner;
@@ -173,9 +173,9 @@ class Reader {
   }
 
  private:
-  static absl::StatusOr<Value> Flavored(absl::StatusOr<Value> value, const v1::Value& proto) {
+  static absl::StatusOr<Value> WithTypeTag(absl::StatusOr<Value> value, const v1::Value& proto) {
     if (!value.ok()) return value;
-    return WithFlavor(*std::move(value), static_cast<Flavor>(proto.flavor()));
+    return WithPythonType(*std::move(value), static_cast<PythonType>(proto.flavor()));
   }
 
   // A string or bytes that views part of the attachment.
@@ -219,8 +219,8 @@ class Reader {
     }
     const Tensor view = Tensor::View(elements.data(), dtype, shape, {}, holder);
     const bool aligned = reinterpret_cast<uintptr_t>(elements.data()) % 64 == 0;
-    return WithResidence(!holder.is_null() && aligned ? view : view.Clone(),
-                         proto.from_gpu() ? Residence::kLeavingGpu : Residence::kHost);
+    return WithLocation(!holder.is_null() && aligned ? view : view.Clone(),
+                        proto.from_gpu() ? MemoryLocation::kLeavingGpu : MemoryLocation::kHost);
   }
 
   absl::StatusOr<Value> ReadList(const v1::Value::List& list, int depth) {

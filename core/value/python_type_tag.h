@@ -7,7 +7,7 @@
 namespace daglane {
 
 // The numbers are those of v1.Value.Flavor.
-enum class Flavor : uint8_t {
+enum class PythonType : uint8_t {
   kPlain,
   kTuple,
   // A list of a pickle's bytes, and then the arrays that it leaves out.
@@ -17,14 +17,16 @@ enum class Flavor : uint8_t {
   kTorchWithGradient,
 };
 
-inline Flavor FlavorOf(const Value& value) { return static_cast<Flavor>(value.raw().flavor); }
-
-inline bool IsTorch(Flavor flavor) {
-  return flavor == Flavor::kTorch || flavor == Flavor::kTorchWithGradient;
+inline PythonType PythonTypeOf(const Value& value) {
+  return static_cast<PythonType>(value.raw().flavor);
 }
 
-inline Value WithFlavor(Value value, Flavor flavor) {
-  value.mutable_raw()->flavor = static_cast<uint8_t>(flavor);
+inline bool IsTorch(PythonType python_type) {
+  return python_type == PythonType::kTorch || python_type == PythonType::kTorchWithGradient;
+}
+
+inline Value WithPythonType(Value value, PythonType python_type) {
+  value.mutable_raw()->flavor = static_cast<uint8_t>(python_type);
   return value;
 }
 

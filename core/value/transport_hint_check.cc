@@ -27,7 +27,7 @@ std::string FormatTypes(std::span<const int64_t> types) {
 
 }  // namespace
 
-absl::Status HintGuard::CheckPromises(const Value& value) {
+absl::Status TransportHintCheck::CheckPromises(const Value& value) {
   if (direct_return_ && !value.is_tensor()) {
     return BadArgument("direct_return promises one bare tensor, but the value is ",
                        DescribeValue(value));

@@ -11,10 +11,10 @@
 
 namespace daglane {
 
-class HintGuard {
+class TransportHintCheck {
  public:
-  HintGuard() = default;
-  explicit HintGuard(const v1::TransportHint& hint)
+  TransportHintCheck() = default;
+  explicit TransportHintCheck(const v1::TransportHint& hint)
       : static_shape_(hint.static_shape()), direct_return_(hint.direct_return()) {}
 
   // Takes the value of each execution in turn. The first one to pass fixes the shapes.

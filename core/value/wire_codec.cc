@@ -27,23 +27,25 @@ constexpr size_t PayloadEnd(size_t offset, size_t bytes) {
   return PayloadStart(offset, bytes) + AlignUp(bytes, kWord);
 }
 
-// Where a value's first word holds its labels: the flavor, and then the residence.
+// Where a value's first word holds its labels: the Python type, and then the location.
 constexpr size_t kLabelShift = 24;
 constexpr uint64_t kLabelMask = uint64_t{0xFFFF} << kLabelShift;
 
-constexpr uint64_t FlavorTag(uint8_t flavor) { return uint64_t{flavor} << kLabelShift; }
+constexpr uint64_t PythonTypeTag(uint8_t python_type) {
+  return uint64_t{python_type} << kLabelShift;
+}
 
 uint64_t LabelsOf(const Value& tensor) {
-  const Residence now = ResidenceOf(tensor);
-  const Residence sent = now == Residence::kCameFromGpu ? Residence::kHost : now;
-  return FlavorTag(tensor.raw().flavor) | (static_cast<uint64_t>(sent) << (kLabelShift + 8));
+  const MemoryLocation now = LocationOf(tensor);
+  const MemoryLocation sent = now == MemoryLocation::kCameFromGpu ? MemoryLocation::kHost : now;
+  return PythonTypeTag(tensor.raw().flavor) | (static_cast<uint64_t>(sent) << (kLabelShift + 8));
 }
 
 // Whatever another process wrote, it is never kGpu.
-Residence ResidenceOnArrival(uint64_t tag) {
-  const auto sent = static_cast<Residence>(tag >> (kLabelShift + 8));
-  if (sent == Residence::kLeavingGpu) return Residence::kCameFromGpu;
-  return sent == Residence::kApart ? sent : Residence::kHost;
+MemoryLocation LocationOnArrival(uint64_t tag) {
+  const auto sent = static_cast<MemoryLocation>(tag >> (kLabelShift + 8));
+  if (sent == MemoryLocation::kLeavingGpu) return MemoryLocation::kCameFromGpu;
+  return sent == MemoryLocation::kApart ? sent : MemoryLocation::kHost;
 }
 
 constexpr uint64_t TensorTag(uint8_t dtype, size_t rank) {
@@ -105,7 +107,7 @@ class Encoder {
       PutPayload(value);
       return;
     }
-    PutWord(raw.kind | FlavorTag(raw.flavor));
+    PutWord(raw.kind | PythonTypeTag(raw.flavor));
     if (value.is_null()) return;
     PutWord(raw.word);
     if (value.kind() >= Kind::kList) {
@@ -151,7 +153,7 @@ class Decoder {
   Value Take(int depth) {
     const uint64_t tag = TakeWord();
     daglane_value raw{.kind = static_cast<uint8_t>(tag)};
-    const auto flavor = static_cast<Flavor>(tag >> kLabelShift);
+    const auto python_type = static_cast<PythonType>(tag >> kLabelShift);
     switch (static_cast<Kind>(raw.kind)) {
       case Kind::kNull:
         return {};
@@ -167,11 +169,11 @@ class Decoder {
       case Kind::kTensor:
         raw.dtype = static_cast<uint8_t>(tag >> 8);
         raw.rank = static_cast<uint8_t>(tag >> 16);
-        return WithResidence(WithFlavor(TakeTensor(raw), flavor), ResidenceOnArrival(tag));
+        return WithLocation(WithPythonType(TakeTensor(raw), python_type), LocationOnArrival(tag));
       case Kind::kList:
       case Kind::kMap:
       case Kind::kError:
-        return WithFlavor(TakeContainer(static_cast<Kind>(raw.kind), depth), flavor);
+        return WithPythonType(TakeContainer(static_cast<Kind>(raw.kind), depth), python_type);
     }
     return Damaged();
   }

@@ -1,7 +1,7 @@
 // The form that a Value takes in a channel's slot or on a socket.
 //
 // It is a sequence of 64-bit words in the host's byte order. Each value starts with a word that
-// holds its kind and flavor, and for a tensor its dtype, rank and residence. Then come:
+// holds its kind and Python type, and for a tensor its dtype, rank and location. Then come:
 //
 //   null              nothing
 //   bool, int, float  one word
@@ -56,8 +56,8 @@ size_t EncodedTensorSize(size_t rank, size_t bytes);
 // without an owner. Words that are right already are left alone, and so stay in readers' caches.
 daglane_value EncodeTensorInPlace(DType dtype, Dims shape, size_t bytes, std::byte* out);
 
-// Gives the tensor that EncodeTensorInPlace wrote at `out` the flavor and residence that `tensor`
-// has now.
+// Gives the tensor that EncodeTensorInPlace wrote at `out` the Python type and location that
+// `tensor` has now.
 void EncodeLabelsInPlace(const Value& tensor, std::byte* out);
 
 // Reads what another process may have written, checking every length. If `owner` keeps `bytes`

@@ -16,34 +16,35 @@ namespace daglane::daemon {
 // session whose identifier they know.
 class AttachServer {
  public:
-  static absl::StatusOr<std::unique_ptr<AttachServer>> Start(Node& node);
+  static absl::StatusOr<std::unique_ptr<AttachServer>> Start(Registry& registry);
   ~AttachServer() { stop_.first.Shutdown(); }
 
   const std::string& name() const { return name_; }
 
  private:
-  struct Tie {
+  struct ClientProcess {
     std::string session;
-    Link link;
+    ControlSocket link;
     // Invalid if the client is in another PID namespace.
-    UniqueFd process;
+    UniqueFd exit;
   };
 
-  AttachServer(Node& node, std::string name, UniqueFd listener, std::pair<Link, Link> stop)
-      : node_(node),
+  AttachServer(Registry& registry, std::string name, UniqueFd listener,
+               std::pair<ControlSocket, ControlSocket> stop)
+      : registry_(registry),
         name_(std::move(name)),
         listener_(std::move(listener)),
         stop_(std::move(stop)),
         thread_(&AttachServer::Run, this) {}
 
   void Run();
-  absl::Status Serve(Link& client);
+  absl::Status Serve(ControlSocket& client);
 
-  Node& node_;
+  Registry& registry_;
   std::string name_;
   UniqueFd listener_;
-  std::pair<Link, Link> stop_;
-  std::list<Tie> ties_;
+  std::pair<ControlSocket, ControlSocket> stop_;
+  std::list<ClientProcess> processes_;
   std::jthread thread_;
 };
 

@@ -41,16 +41,16 @@ class Credentials final : public grpc::ServerCredentials {
 
 }  // namespace
 
-std::shared_ptr<grpc::ServerCredentials> CredentialsOf(const Guard& guard) {
-  grpc_ssl_pem_key_cert_pair identity{guard.key.c_str(), guard.certificate.c_str()};
+std::shared_ptr<grpc::ServerCredentials> CredentialsOf(const ServerAuth& auth) {
+  grpc_ssl_pem_key_cert_pair identity{auth.key.c_str(), auth.certificate.c_str()};
   grpc_server_credentials* credentials =
-      guard.key.empty() ? grpc_insecure_server_credentials_create()
-                        : grpc_ssl_server_credentials_create(nullptr, &identity, 1,
-                                                             /*force_client_auth=*/0, nullptr);
+      auth.key.empty() ? grpc_insecure_server_credentials_create()
+                       : grpc_ssl_server_credentials_create(nullptr, &identity, 1,
+                                                            /*force_client_auth=*/0, nullptr);
   grpc_server_credentials_set_auth_metadata_processor(
       credentials, {.process = CheckToken,
                     .destroy = [](void* expected) { delete static_cast<std::string*>(expected); },
-                    .state = new std::string(absl::StrCat(client::kTokenPrefix, guard.token))});
+                    .state = new std::string(absl::StrCat(client::kTokenPrefix, auth.token))});
   return std::make_shared<Credentials>(credentials);
 }
 

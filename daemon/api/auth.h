@@ -10,7 +10,7 @@ class ServerCredentials;
 
 namespace daglane::daemon {
 
-struct Guard {
+struct ServerAuth {
   std::string token;
   // As PEM. Both are empty without TLS.
   std::string certificate;
@@ -19,6 +19,6 @@ struct Guard {
 
 // With these, gRPC checks the token before it reads a call's first message, whichever service that
 // is for. Only health checks are let through without it.
-std::shared_ptr<grpc::ServerCredentials> CredentialsOf(const Guard& guard);
+std::shared_ptr<grpc::ServerCredentials> CredentialsOf(const ServerAuth& auth);
 
 }  // namespace daglane::daemon

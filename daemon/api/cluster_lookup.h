@@ -7,15 +7,16 @@
 namespace daglane::daemon {
 
 // For one call.
-class Directory {
+class ClusterLookup {
  public:
-  Directory(Node& node, Reach reach) : node_(node), survey_(node.peers(), reach) {}
+  ClusterLookup(Registry& registry, Reach reach)
+      : registry_(registry), peer_query_(registry.peers(), reach) {}
 
   // The peer that holds what this node does not, or null if there is none.
   absl::StatusOr<const Peer*> HolderOfGraph(const client::Target& graph);
   absl::StatusOr<const Peer*> HolderOfActor(const client::Target& actor);
   // For a message that it is nowhere.
-  absl::Status Qualify(const absl::Status& status) const { return survey_.Qualify(status); }
+  absl::Status Qualify(const absl::Status& status) const { return peer_query_.Qualify(status); }
 
   absl::Status Teardown(const client::Target& graph, bool kill_actors);
   absl::Status KillActor(const client::Target& actor, bool restart);
@@ -29,8 +30,8 @@ class Directory {
   v1::GetLogsResponse LogsOf(const v1::GraphInfo& graph);
   absl::Status NothingCalled(std::string_view name) const;
 
-  Node& node_;
-  Survey survey_;
+  Registry& registry_;
+  PeerQuery peer_query_;
 };
 
 }  // namespace daglane::daemon

@@ -35,33 +35,35 @@ void AddOutput(std::string_view name, Value value, const ToProtoOptions& options
 
 }  // namespace
 
-Job Job::Prepare(Targets& targets, const v1::ExecuteRequest& request, const Value& attachment) {
-  Job job;
-  job.as_numbers_ = request.as_numbers();
-  job.id_ = request.id();
-  job.refusal_ = CatchErrors([&] { return ToErrorValue(job.Read(targets, request, attachment)); });
-  return job;
+PendingRequest PendingRequest::Prepare(RequestRouter& router, const v1::ExecuteRequest& request,
+                                       const Value& attachment) {
+  PendingRequest pending;
+  pending.as_numbers_ = request.as_numbers();
+  pending.id_ = request.id();
+  pending.refusal_ =
+      CatchErrors([&] { return ToErrorValue(pending.Read(router, request, attachment)); });
+  return pending;
 }
 
-absl::Status Job::Read(Targets& targets, const v1::ExecuteRequest& request,
-                       const Value& attachment) {
+absl::Status PendingRequest::Read(RequestRouter& router, const v1::ExecuteRequest& request,
+                                  const Value& attachment) {
   if (!(request.deadline_seconds() >= 0))
     return BadArgument("deadline_seconds cannot be negative.");
   if (request.has_deadline_seconds()) expiry_ = DeadlineIn(request.deadline_seconds());
-  RETURN_IF_ERROR(targets.node().Begin(errand_));
-  if (request.has_call() && request.inputs().empty()) return ReadCall(targets, request, attachment);
+  RETURN_IF_ERROR(router.registry().Begin(active_request_));
+  if (request.has_call() && request.inputs().empty()) return ReadCall(router, request, attachment);
   if (!request.has_graph())
     return BadArgument("a request needs either `graph` and `inputs`, or `call`.");
-  ASSIGN_OR_RETURN(FeederPtr feeder, targets.FindGraph(request));
+  ASSIGN_OR_RETURN(FeederPtr feeder, router.FindGraph(request));
   ASSIGN_OR_RETURN(inputs_, ReadInputs(feeder->signature(), request, attachment));
   feeder_ = std::move(feeder);
   return absl::OkStatus();
 }
 
-absl::Status Job::ReadCall(Targets& targets, const v1::ExecuteRequest& request,
-                           const Value& attachment) {
+absl::Status PendingRequest::ReadCall(RequestRouter& router, const v1::ExecuteRequest& request,
+                                      const Value& attachment) {
   const v1::Call& call = request.call();
-  ASSIGN_OR_RETURN(const auto actor, targets.FindActor(request));
+  ASSIGN_OR_RETURN(const auto actor, router.FindActor(request));
   internal::Command command;
   command.mutable_invoke()->set_method(call.method());
   std::vector<Value> args;
@@ -88,7 +90,7 @@ absl::Status Job::ReadCall(Targets& targets, const v1::ExecuteRequest& request,
   return absl::OkStatus();
 }
 
-bool Job::Start(Deadline deadline) {
+bool PendingRequest::Start(Deadline deadline) {
   if (feeder_ == nullptr) return true;
   refusal_ = CatchErrors([&] { return feeder_->Submit(inputs_, deadline, execution_, expiry_); });
   if (!execution_ && !IsError(refusal_)) return false;
@@ -97,7 +99,7 @@ bool Job::Start(Deadline deadline) {
   return true;
 }
 
-void Job::Start(const Cancelled& cancelled) {
+void PendingRequest::Start(const Cancelled& cancelled) {
   while (!cancelled()) {
     if (Start(Clock::now() + kCancelCheck)) return;
   }
@@ -105,24 +107,24 @@ void Job::Start(const Cancelled& cancelled) {
   refusal_ = PackError({ErrorCode::kCancelled, "the execution was cancelled before it started."});
 }
 
-size_t Job::useful_overlap() const {
+size_t PendingRequest::useful_overlap() const {
   const client::Feeder* feeder = execution_ ? &execution_->feeder() : feeder_.get();
   return feeder != nullptr ? feeder->signature().max_inflight : kMaxInflight;
 }
 
-bool Job::Wait(Deadline deadline) const {
+bool PendingRequest::Wait(Deadline deadline) const {
   if (execution_) return execution_->Wait(client::kAllOutputs, deadline);
   return !call_.valid() || call_.wait_until(deadline) == std::future_status::ready;
 }
 
-bool Job::Wait(const Cancelled& cancelled) const {
+bool PendingRequest::Wait(const Cancelled& cancelled) const {
   while (!Wait(Clock::now() + kCancelCheck)) {
     if (cancelled()) return false;
   }
   return true;
 }
 
-void Job::Respond(v1::ExecuteResponse& response, Attachment* attachment) const {
+void PendingRequest::Respond(v1::ExecuteResponse& response, Attachment* attachment) const {
   const ToProtoOptions options{attachment, as_numbers_};
   if (call_.valid()) return AddOutput(method_, call_.get(), options, response);
   if (!execution_) return ErrorToProto(refusal_, response.mutable_error());

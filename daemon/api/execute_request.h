@@ -9,10 +9,11 @@
 
 namespace daglane::daemon {
 
-class Job {
+class PendingRequest {
  public:
   // `attachment` is what followed the request. One of the next two must follow.
-  static Job Prepare(Targets& targets, const v1::ExecuteRequest& request, const Value& attachment);
+  static PendingRequest Prepare(RequestRouter& router, const v1::ExecuteRequest& request,
+                                const Value& attachment);
 
   // Whether it has started or been refused by the deadline. Otherwise its graph has had no room.
   bool Start(Deadline deadline);
@@ -28,7 +29,7 @@ class Job {
     if (execution_) execution_->Cancel();
   }
 
-  // How many such jobs are worth having under way at once.
+  // How many such requests are worth having under way at once.
   size_t useful_overlap() const;
 
   // Whether it has finished by the deadline.
@@ -40,11 +41,12 @@ class Job {
   void Respond(v1::ExecuteResponse& response, Attachment* attachment) const;
 
  private:
-  absl::Status Read(Targets& targets, const v1::ExecuteRequest& request, const Value& attachment);
-  absl::Status ReadCall(Targets& targets, const v1::ExecuteRequest& request,
+  absl::Status Read(RequestRouter& router, const v1::ExecuteRequest& request,
+                    const Value& attachment);
+  absl::Status ReadCall(RequestRouter& router, const v1::ExecuteRequest& request,
                         const Value& attachment);
 
-  Node::Errand errand_;
+  Registry::ActiveRequest active_request_;
   uint64_t id_ = 0;
   Deadline expiry_ = kNever;
   bool as_numbers_ = false;

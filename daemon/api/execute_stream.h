@@ -17,6 +17,6 @@ struct StreamEnds {
 
 // Returns when every request has been answered, or the client has gone. A client that stops reading
 // holds only its own results, and only as many as may be in flight, before its requests wait too.
-absl::Status ServeJobs(Targets& targets, const StreamEnds& stream);
+absl::Status ServeExecuteStream(RequestRouter& router, const StreamEnds& stream);
 
 }  // namespace daglane::daemon

@@ -20,10 +20,10 @@ absl::Status CheckSocketPath(const std::string& path) {
   const std::filesystem::file_status found = std::filesystem::symlink_status(path, ignored);
   if (!std::filesystem::exists(found)) {
     // Trying it first gives a clearer error than gRPC would.
-    RETURN_IF_ERROR(Link::Listen(path).status());
+    RETURN_IF_ERROR(ControlSocket::Listen(path).status());
   } else if (!std::filesystem::is_socket(found)) {
     return absl::AlreadyExistsError(Printable(path) + " exists, and is not a socket");
-  } else if (Link::Connect(path).ok()) {
+  } else if (ControlSocket::Connect(path).ok()) {
     return absl::AlreadyExistsError("another daemon is listening on " + Printable(path));
   }
   return absl::OkStatus();
@@ -31,8 +31,8 @@ absl::Status CheckSocketPath(const std::string& path) {
 
 class GrpcServer final : public Server {
  public:
-  GrpcServer(Node& node, const std::string& attach_socket)
-      : service_(MakeService(node, attach_socket)), peer_service_(MakePeerService(node)) {
+  GrpcServer(Registry& registry, const std::string& attach_socket)
+      : service_(MakeService(registry, attach_socket)), peer_service_(MakePeerService(registry)) {
     static std::once_flag once;
     std::call_once(once, [] {
       grpc::EnableDefaultHealthCheckService(true);
@@ -62,10 +62,10 @@ class GrpcServer final : public Server {
     return started;
   }
 
-  bool ListenOnPort(const client::Address& address, const Guard& guard,
+  bool ListenOnPort(const client::Address& address, const ServerAuth& auth,
                     std::chrono::milliseconds timeout) {
     grpc::ServerBuilder builder;
-    builder.AddListeningPort(address.ToString(), CredentialsOf(guard));
+    builder.AddListeningPort(address.ToString(), CredentialsOf(auth));
     builder.RegisterService(peer_service_.get());
     client::Keepalive(timeout).Apply(
         [&](const char* name, int value) { builder.AddChannelArgument(name, value); });
@@ -92,14 +92,14 @@ class GrpcServer final : public Server {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Server>> Server::Start(const client::Address& address,
-                                                      const Guard& guard, Node& node,
+                                                      const ServerAuth& auth, Registry& registry,
                                                       const std::string& attach_socket) {
   if (!address.is_tcp()) RETURN_IF_ERROR(CheckSocketPath(address.path));
-  auto server = std::make_unique<GrpcServer>(node, attach_socket);
-  if (address.is_tcp() ? server->ListenOnPort(address, guard, node.peers().timeout())
+  auto server = std::make_unique<GrpcServer>(registry, attach_socket);
+  if (address.is_tcp() ? server->ListenOnPort(address, auth, registry.peers().timeout())
                        : server->ListenOnPath(address))
     return server;
-  const bool has_tls = address.is_tcp() && !guard.key.empty();
+  const bool has_tls = address.is_tcp() && !auth.key.empty();
   return absl::UnavailableError(
       absl::StrCat("cannot listen on ", Printable(address.ToString()),
                    has_tls ? ". Does the key belong to the certificate?" : ""));

@@ -15,7 +15,7 @@ class Server {
   // A Unix socket is for this user alone. It replaces that of a daemon that has died, and refuses
   // that of one that is alive. Over TCP, every call but a health check must bring the token.
   static absl::StatusOr<std::unique_ptr<Server>> Start(const client::Address& address,
-                                                       const Guard& guard, Node& node,
+                                                       const ServerAuth& auth, Registry& registry,
                                                        const std::string& attach_socket);
 
   virtual ~Server() = default;

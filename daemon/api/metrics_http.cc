@@ -22,7 +22,7 @@ constexpr std::chrono::seconds kPatience(10);
 absl::StatusOr<std::unique_ptr<MetricsServer>> MetricsServer::Start(
     client::Address& address, std::function<std::string()> page) {
   ASSIGN_OR_RETURN(std::vector<UniqueFd> listeners, ListenOn(address));
-  ASSIGN_OR_RETURN(auto stop, Link::Pair());
+  ASSIGN_OR_RETURN(auto stop, ControlSocket::Pair());
   return std::unique_ptr<MetricsServer>(
       new MetricsServer(std::move(listeners), std::move(stop), std::move(page)));
 }

@@ -29,7 +29,7 @@ class MetricsServer {
     std::string response;
   };
 
-  MetricsServer(std::vector<UniqueFd> listeners, std::pair<Link, Link> stop,
+  MetricsServer(std::vector<UniqueFd> listeners, std::pair<ControlSocket, ControlSocket> stop,
                 std::function<std::string()> page)
       : listeners_(std::move(listeners)),
         stop_(std::move(stop)),
@@ -43,7 +43,7 @@ class MetricsServer {
   std::string Respond(std::string_view request) const;
 
   const std::vector<UniqueFd> listeners_;
-  const std::pair<Link, Link> stop_;
+  const std::pair<ControlSocket, ControlSocket> stop_;
   const std::function<std::string()> page_;
   // Oldest first.
   std::vector<Caller> callers_;

@@ -12,32 +12,32 @@ namespace {
 
 class PeerService final : public internal::Peer::Service {
  public:
-  explicit PeerService(Node& node) : node_(node) {}
+  explicit PeerService(Registry& registry) : registry_(registry) {}
 
   grpc::Status Survey(grpc::ServerContext* context, const internal::Nothing* /*request*/,
                       internal::Inventory* inventory) override {
-    return Handle(context, node_, [&](const Caller& /*caller*/) {
-      *inventory = node_.TakeInventory();
+    return Handle(context, registry_, [&](const Caller& /*caller*/) {
+      *inventory = registry_.TakeInventory();
       // This fails once the daemon is stopping.
-      return node_.FindSession("").status();
+      return registry_.FindSession("").status();
     });
   }
 
   grpc::Status RunPart(
       grpc::ServerContext* context,
       grpc::ServerReaderWriter<internal::Report, internal::Order>* stream) override {
-    return Handle(context, node_, [&](const Caller& caller) {
+    return Handle(context, registry_, [&](const Caller& caller) {
       internal::Order order;
       if (caller.reach != Reach::kThisNode || !stream->Read(&order) || !order.has_start())
         return BadArgument("only a daemon may run a part, and it must first send a layout.");
-      ASSIGN_OR_RETURN(const SessionPtr session, node_.FindSession(order.start().session()));
+      ASSIGN_OR_RETURN(const SessionPtr session, registry_.FindSession(order.start().session()));
       // A write may wait for the network, which no thread that reports may do.
-      Queue<internal::Report> reports;
+      BlockingQueue<internal::Report> reports;
       const std::jthread writer([&] {
         while (const std::optional<internal::Report> report = reports.Pop()) stream->Write(*report);
       });
       const absl::Cleanup finish = [&] { reports.Close(); };
-      LocalPart part(node_.host(), session ? session->echo() : nullptr, nullptr,
+      LocalPart part(registry_.resources(), session ? session->echo() : nullptr, nullptr,
                      [&](const internal::Report& report) { reports.Push(report); });
       do {
         part.Send(std::exchange(order, {}));
@@ -47,13 +47,13 @@ class PeerService final : public internal::Peer::Service {
   }
 
  private:
-  Node& node_;
+  Registry& registry_;
 };
 
 }  // namespace
 
-std::unique_ptr<grpc::Service> MakePeerService(Node& node) {
-  return std::make_unique<PeerService>(node);
+std::unique_ptr<grpc::Service> MakePeerService(Registry& registry) {
+  return std::make_unique<PeerService>(registry);
 }
 
 }  // namespace daglane::daemon

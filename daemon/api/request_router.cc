@@ -10,34 +10,34 @@
 
 namespace daglane::daemon {
 
-Targets::~Targets() {
+RequestRouter::~RequestRouter() {
   for (const FeederPtr& relay : std::views::values(relays_))
     relay->Close(ToErrorValue(CallCancelled()));
 }
 
-absl::StatusOr<FeederPtr> Targets::FindGraph(const v1::ExecuteRequest& request) {
-  const absl::StatusOr<GraphPtr> graph = node_.FindGraph(request.graph(), request.instance());
+absl::StatusOr<FeederPtr> RequestRouter::FindGraph(const v1::ExecuteRequest& request) {
+  const absl::StatusOr<GraphPtr> graph = registry_.FindGraph(request.graph(), request.instance());
   if (graph.ok()) return (*graph)->feeder();
   return Relay(Kind::kGraph, {request.graph(), request.instance(), request.node()}, graph.status());
 }
 
-absl::StatusOr<std::variant<ActorPtr, FeederPtr>> Targets::FindActor(
+absl::StatusOr<std::variant<ActorPtr, FeederPtr>> RequestRouter::FindActor(
     const v1::ExecuteRequest& request) {
   const std::string& name = request.call().actor();
-  absl::StatusOr<ActorPtr> worker = node_.host().actors().Find(name, request.instance());
+  absl::StatusOr<ActorPtr> worker = registry_.resources().actors().Find(name, request.instance());
   if (worker.ok()) return *std::move(worker);
   return Relay(Kind::kActor, {name, request.instance(), request.node()}, worker.status());
 }
 
-absl::StatusOr<FeederPtr> Targets::Relay(Kind kind, client::Target target,
-                                         const absl::Status& not_here) {
+absl::StatusOr<FeederPtr> RequestRouter::Relay(Kind kind, client::Target target,
+                                               const absl::Status& not_here) {
   const std::tuple key(kind, target.name, target.instance);
   if (const auto found = relays_.find(key); found != relays_.end()) {
     if (!found->second->Broken()) return found->second;
     found->second->Close(ToErrorValue(CallCancelled()));
     relays_.erase(found);
   }
-  Directory directory(node_, reach_);
+  ClusterLookup directory(registry_, reach_);
   ASSIGN_OR_RETURN(const Peer* holder, kind == Kind::kGraph ? directory.HolderOfGraph(target)
                                                             : directory.HolderOfActor(target));
   if (holder == nullptr) return directory.Qualify(not_here);

@@ -15,14 +15,14 @@ namespace daglane::daemon {
 using FeederPtr = std::shared_ptr<client::Feeder>;
 
 // For one thread. Destroying it fails the requests that other daemons have yet to answer.
-class Targets {
+class RequestRouter {
  public:
-  Targets(Node& node, Reach reach) : node_(node), reach_(reach) {}
-  Targets(const Targets&) = delete;
-  Targets& operator=(const Targets&) = delete;
-  ~Targets();
+  RequestRouter(Registry& registry, Reach reach) : registry_(registry), reach_(reach) {}
+  RequestRouter(const RequestRouter&) = delete;
+  RequestRouter& operator=(const RequestRouter&) = delete;
+  ~RequestRouter();
 
-  Node& node() const { return node_; }
+  Registry& registry() const { return registry_; }
 
   absl::StatusOr<FeederPtr> FindGraph(const v1::ExecuteRequest& request);
 
@@ -35,7 +35,7 @@ class Targets {
   // `not_here` is the error if it is nowhere else either.
   absl::StatusOr<FeederPtr> Relay(Kind kind, client::Target target, const absl::Status& not_here);
 
-  Node& node_;
+  Registry& registry_;
   const Reach reach_;
   std::map<std::tuple<Kind, std::string, uint32_t>, FeederPtr> relays_;
 };

@@ -9,24 +9,24 @@ namespace {
 // A status travels as metadata, which peers cap near 8 KB, and escaping can triple its size.
 constexpr size_t kLongestMessage = 2000;
 
-absl::StatusOr<Reach> ReachOf(const grpc::ServerContext& context, const Node& node) {
+absl::StatusOr<Reach> ReachOf(const grpc::ServerContext& context, const Registry& registry) {
   const auto found = context.client_metadata().find(client::kPeerKey);
   if (found == context.client_metadata().end()) return Reach::kCluster;
   const std::string_view version(found->second.data(), found->second.size());
   if (version == kPeerProtocol) return Reach::kThisNode;
   return absl::UnavailableError(absl::StrCat(
-      "node ", Quote(node.name()), " runs Daglane ", kVersion, ", which speaks version ",
+      "node ", Quote(registry.name()), " runs Daglane ", kVersion, ", which speaks version ",
       kPeerProtocol, " of the protocol between daemons, not version ", Printable(version),
       ". Run one release on every node."));
 }
 
 }  // namespace
 
-grpc::Status Handle(grpc::ServerContext* context, const Node& node,
+grpc::Status Handle(grpc::ServerContext* context, const Registry& registry,
                     absl::FunctionRef<absl::Status(const Caller&)> body) {
   absl::Status status;
   try {
-    const absl::StatusOr<Reach> reach = ReachOf(*context, node);
+    const absl::StatusOr<Reach> reach = ReachOf(*context, registry);
     status =
         reach.ok() ? body({*reach, [context] { return context->IsCancelled(); }}) : reach.status();
   } catch (const std::exception& error) {

@@ -9,7 +9,7 @@
 namespace daglane::daemon {
 
 // Refuses a daemon of another version. Running out of memory or threads fails that call alone.
-grpc::Status Handle(grpc::ServerContext* context, const Node& node,
+grpc::Status Handle(grpc::ServerContext* context, const Registry& registry,
                     absl::FunctionRef<absl::Status(const Caller&)> body);
 
 }  // namespace daglane::daemon

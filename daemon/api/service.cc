@@ -42,26 +42,26 @@ absl::Status Assign(Message* out, absl::StatusOr<Message> result) {
 
 class Service final : public v1::Daglane::Service {
  public:
-  Service(Node& node, std::string attach_socket)
-      : node_(node), attach_socket_(std::move(attach_socket)) {}
+  Service(Registry& registry, std::string attach_socket)
+      : registry_(registry), attach_socket_(std::move(attach_socket)) {}
 
   grpc::Status Plan(ServerContext* context, const v1::PlanRequest* request,
                     v1::PlanResponse* response) override {
-    return Handle(context, node_, [&](const Caller& caller) {
+    return Handle(context, registry_, [&](const Caller& caller) {
       ASSIGN_OR_RETURN(const client::GraphSource source, SourceOf(*request));
-      Survey survey(node_.peers(), caller.reach);
-      return source.Locate(Assign(response->mutable_plan(),
-                                  request->has_cluster()
-                                      ? PlanGraph(source.def, node_.host(), request->cluster())
-                                      : PlanGraph(source.def, node_.host(), survey)));
+      PeerQuery peer_query(registry_.peers(), caller.reach);
+      return source.Locate(Assign(
+          response->mutable_plan(),
+          request->has_cluster() ? PlanGraph(source.def, registry_.resources(), request->cluster())
+                                 : PlanGraph(source.def, registry_.resources(), peer_query)));
     });
   }
 
   grpc::Status Submit(ServerContext* context, const v1::SubmitRequest* request,
                       v1::SubmitResponse* response) override {
-    return Handle(context, node_, [&](const Caller& caller) {
+    return Handle(context, registry_, [&](const Caller& caller) {
       ASSIGN_OR_RETURN(const client::GraphSource source, SourceOf(*request));
-      const absl::StatusOr<GraphPtr> graph = node_.Submit(source.def, *request, caller);
+      const absl::StatusOr<GraphPtr> graph = registry_.Submit(source.def, *request, caller);
       if (!graph.ok()) return source.Locate(graph.status());
       response->set_name((*graph)->name());
       response->set_instance((*graph)->instance());
@@ -72,16 +72,16 @@ class Service final : public v1::Daglane::Service {
 
   grpc::Status Execute(ServerContext* context, const v1::ExecuteRequest* request,
                        v1::ExecuteResponse* response) override {
-    return Handle(context, node_, [&](const Caller& caller) {
+    return Handle(context, registry_, [&](const Caller& caller) {
       if (request->attachment_size() != 0 || !request->chunk().empty()) {
         return BadArgument("attachments need ExecuteStream.");
       }
-      Targets targets(node_, caller.reach);
-      Job job = Job::Prepare(targets, *request, {});
-      job.Start(caller.cancelled);
-      RETURN_IF_ERROR(ToStatus(job.refusal()));
-      if (!job.Wait(caller.cancelled)) return job.Cancel(), CallCancelled();
-      job.Respond(*response, nullptr);
+      RequestRouter router(registry_, caller.reach);
+      PendingRequest pending = PendingRequest::Prepare(router, *request, {});
+      pending.Start(caller.cancelled);
+      RETURN_IF_ERROR(ToStatus(pending.refusal()));
+      if (!pending.Wait(caller.cancelled)) return pending.Cancel(), CallCancelled();
+      pending.Respond(*response, nullptr);
       if (std::in_range<int>(response->ByteSizeLong())) return absl::OkStatus();
       response->Clear();
       return absl::ResourceExhaustedError("the outputs exceed 2 GiB, which needs ExecuteStream.");
@@ -91,10 +91,10 @@ class Service final : public v1::Daglane::Service {
   grpc::Status ExecuteStream(
       ServerContext* context,
       ServerReaderWriter<v1::ExecuteResponse, v1::ExecuteRequest>* stream) override {
-    return Handle(context, node_, [&](const Caller& caller) {
-      Targets targets(node_, caller.reach);
-      return ServeJobs(
-          targets,
+    return Handle(context, registry_, [&](const Caller& caller) {
+      RequestRouter router(registry_, caller.reach);
+      return ServeExecuteStream(
+          router,
           {.read = [stream](v1::ExecuteRequest* request) { return stream->Read(request); },
            .write =
                [stream](const v1::ExecuteResponse& response) { return stream->Write(response); },
@@ -104,30 +104,30 @@ class Service final : public v1::Daglane::Service {
 
   grpc::Status Teardown(ServerContext* context, const v1::TeardownRequest* request,
                         v1::TeardownResponse* /*response*/) override {
-    return Consult(context, [&](Directory& directory) {
+    return Consult(context, [&](ClusterLookup& directory) {
       return directory.Teardown(client::Target::Of(*request), request->kill_actors());
     });
   }
 
   grpc::Status CreateActor(ServerContext* context, const v1::CreateActorRequest* request,
                            v1::CreateActorResponse* response) override {
-    return Handle(context, node_, [&](const Caller& caller) {
+    return Handle(context, registry_, [&](const Caller& caller) {
       v1::CreateActorRequest resolved = *request;
       client::ResolvePaths({}, *resolved.mutable_actor());
-      return Assign(response->mutable_actor(), node_.CreateActor(std::move(resolved), caller));
+      return Assign(response->mutable_actor(), registry_.CreateActor(std::move(resolved), caller));
     });
   }
 
   grpc::Status KillActor(ServerContext* context, const v1::KillActorRequest* request,
                          v1::KillActorResponse* /*response*/) override {
-    return Consult(context, [&](Directory& directory) {
+    return Consult(context, [&](ClusterLookup& directory) {
       return directory.KillActor(client::Target::Of(*request), request->restart());
     });
   }
 
   grpc::Status List(ServerContext* context, const v1::ListRequest* request,
                     v1::ListResponse* response) override {
-    return Consult(context, [&](Directory& directory) {
+    return Consult(context, [&](ClusterLookup& directory) {
       *response = directory.List(request->stats());
       return absl::OkStatus();
     });
@@ -135,21 +135,21 @@ class Service final : public v1::Daglane::Service {
 
   grpc::Status Describe(ServerContext* context, const v1::DescribeRequest* request,
                         v1::DescribeResponse* response) override {
-    return Consult(context, [&](Directory& directory) {
+    return Consult(context, [&](ClusterLookup& directory) {
       return Assign(response, directory.Describe(request->name()));
     });
   }
 
   grpc::Status GetLogs(ServerContext* context, const v1::GetLogsRequest* request,
                        v1::GetLogsResponse* response) override {
-    return Consult(context, [&](Directory& directory) {
+    return Consult(context, [&](ClusterLookup& directory) {
       return Assign(response, directory.GetLogs(request->name()));
     });
   }
 
   grpc::Status Trace(ServerContext* context, const v1::TraceRequest* request,
                      v1::TraceResponse* response) override {
-    return Consult(context, [&](Directory& directory) {
+    return Consult(context, [&](ClusterLookup& directory) {
       return Assign(response, directory.Trace(client::Target::Of(*request), request->tracer(),
                                               request->stop()));
     });
@@ -157,7 +157,7 @@ class Service final : public v1::Daglane::Service {
 
   grpc::Status GetCluster(ServerContext* context, const v1::GetClusterRequest* /*request*/,
                           v1::GetClusterResponse* response) override {
-    return Consult(context, [&](Directory& directory) {
+    return Consult(context, [&](ClusterLookup& directory) {
       *response->mutable_cluster() = directory.GetCluster();
       return absl::OkStatus();
     });
@@ -171,8 +171,8 @@ class Service final : public v1::Daglane::Service {
   grpc::Status SendFiles(
       ServerContext* context,
       ServerReaderWriter<v1::SendFilesResponse, v1::SendFilesRequest>* stream) override {
-    return Handle(context, node_, [&](const Caller& caller) {
-      return Within("node " + Quote(node_.name()) + " cannot take the files",
+    return Handle(context, registry_, [&](const Caller& caller) {
+      return Within("node " + Quote(registry_.name()) + " cannot take the files",
                     ReceiveFiles(*stream, caller.cancelled));
     });
   }
@@ -180,19 +180,19 @@ class Service final : public v1::Daglane::Service {
   grpc::Status OpenSession(
       ServerContext* context,
       ServerReaderWriter<v1::OpenSessionResponse, v1::OpenSessionRequest>* stream) override {
-    return Handle(context, node_, [&](const Caller& /*caller*/) {
+    return Handle(context, registry_, [&](const Caller& /*caller*/) {
       ASSIGN_OR_RETURN(const SessionPtr session,
-                       node_.OpenSession([context] { context->TryCancel(); }));
+                       registry_.OpenSession([context] { context->TryCancel(); }));
       std::jthread forwarder;
       const absl::Cleanup close = [&] {
-        node_.CloseSession(session);
+        registry_.CloseSession(session);
         session->echo()->Close();
       };
       v1::OpenSessionResponse greeting;
       greeting.set_session(session->id());
       greeting.set_attach_socket(attach_socket_);
       greeting.set_peer_timeout_seconds(
-          std::chrono::duration<double>(node_.peers().timeout()).count());
+          std::chrono::duration<double>(registry_.peers().timeout()).count());
       stream->Write(greeting);
       forwarder = std::jthread([stream, echo = session->echo()] {
         while (const std::optional<std::string> lines = echo->Pop()) {
@@ -208,9 +208,10 @@ class Service final : public v1::Daglane::Service {
   }
 
  private:
-  grpc::Status Consult(ServerContext* context, absl::FunctionRef<absl::Status(Directory&)> body) {
-    return Handle(context, node_, [&](const Caller& caller) {
-      Directory directory(node_, caller.reach);
+  grpc::Status Consult(ServerContext* context,
+                       absl::FunctionRef<absl::Status(ClusterLookup&)> body) {
+    return Handle(context, registry_, [&](const Caller& caller) {
+      ClusterLookup directory(registry_, caller.reach);
       return body(directory);
     });
   }
@@ -219,7 +220,7 @@ class Service final : public v1::Daglane::Service {
                             const Cancelled& cancelled) {
     v1::SendFilesRequest request;
     if (!stream.Read(&request)) return CallCancelled();
-    ASSIGN_OR_RETURN(const auto delivery, node_.host().files().Begin(request, cancelled));
+    ASSIGN_OR_RETURN(const auto delivery, registry_.resources().files().Begin(request, cancelled));
     v1::SendFilesResponse wanted;
     for (const uint32_t position : delivery->missing()) wanted.add_missing(position);
     stream.Write(wanted);
@@ -233,14 +234,14 @@ class Service final : public v1::Daglane::Service {
     return stream.Read(&request) ? BadArgument("more came than was asked for.") : absl::OkStatus();
   }
 
-  Node& node_;
+  Registry& registry_;
   const std::string attach_socket_;
 };
 
 }  // namespace
 
-std::unique_ptr<grpc::Service> MakeService(Node& node, std::string attach_socket) {
-  return std::make_unique<Service>(node, std::move(attach_socket));
+std::unique_ptr<grpc::Service> MakeService(Registry& registry, std::string attach_socket) {
+  return std::make_unique<Service>(registry, std::move(attach_socket));
 }
 
 }  // namespace daglane::daemon

@@ -11,9 +11,9 @@
 namespace daglane::daemon {
 
 // daglane.v1.Daglane.
-std::unique_ptr<grpc::Service> MakeService(Node& node, std::string attach_socket);
+std::unique_ptr<grpc::Service> MakeService(Registry& registry, std::string attach_socket);
 
 // daglane.internal.Peer.
-std::unique_ptr<grpc::Service> MakePeerService(Node& node);
+std::unique_ptr<grpc::Service> MakePeerService(Registry& registry);
 
 }  // namespace daglane::daemon

@@ -14,30 +14,32 @@ namespace daglane::daemon {
 std::vector<v1::GraphInfo> ObserveGraphs(std::span<const GraphPtr> graphs) {
   std::vector<v1::GraphInfo> infos;
   // All are asked before any is waited for.
-  std::vector<std::pair<std::shared_ptr<Crew>, uint64_t>> questions;
+  std::vector<std::pair<std::shared_ptr<Deployment>, uint64_t>> questions;
   for (const GraphPtr& graph : graphs) {
     const bool is_running = infos.emplace_back(graph->Describe()).state() == v1::STATE_RUNNING;
-    const std::shared_ptr<Crew> crew = is_running ? graph->metered_crew() : nullptr;
+    const std::shared_ptr<Deployment> deployment =
+        is_running ? graph->observable_deployment() : nullptr;
     questions.emplace_back(
-        crew, crew != nullptr ? crew->Observe(internal::Observe::TRACING_AS_IT_IS) : 0);
+        deployment,
+        deployment != nullptr ? deployment->Observe(internal::Observe::TRACING_AS_IT_IS) : 0);
   }
   const Deadline deadline = Clock::now() + kObserverPatience;
   for (size_t i = 0; i < graphs.size(); ++i) {
-    if (const auto& [crew, serial] = questions[i]; crew != nullptr)
+    if (const auto& [deployment, serial] = questions[i]; deployment != nullptr)
       *infos[i].mutable_stats() =
-          StatsOf(graphs[i]->plan(), crew->Collect(serial, deadline, /*takes_events=*/false));
+          StatsOf(graphs[i]->plan(), deployment->Collect(serial, deadline, /*takes_events=*/false));
   }
   return infos;
 }
 
-absl::StatusOr<v1::TraceResponse> TraceGraph(RunningGraph& graph, uint32_t tracer, bool stop) {
+absl::StatusOr<v1::TraceResponse> TraceGraph(GraphController& graph, uint32_t tracer, bool stop) {
   ASSIGN_OR_RETURN(v1::TraceResponse response, graph.ClaimTrace(tracer, stop));
-  const std::shared_ptr<Crew> crew = graph.metered_crew();
-  if (crew == nullptr) return response;
+  const std::shared_ptr<Deployment> deployment = graph.observable_deployment();
+  if (deployment == nullptr) return response;
   const uint64_t serial =
-      crew->Observe(stop ? internal::Observe::TRACING_OFF : internal::Observe::TRACING_ON);
+      deployment->Observe(stop ? internal::Observe::TRACING_OFF : internal::Observe::TRACING_ON);
   const std::vector<internal::Observation> observations =
-      crew->Collect(serial, Clock::now() + kObserverPatience, /*takes_events=*/true);
+      deployment->Collect(serial, Clock::now() + kObserverPatience, /*takes_events=*/true);
   uint64_t dropped = response.dropped();
   for (const internal::Observation& observation : observations) {
     if (!observation.obstacle().empty())
@@ -55,11 +57,11 @@ absl::StatusOr<v1::TraceResponse> TraceGraph(RunningGraph& graph, uint32_t trace
   return response;
 }
 
-v1::NodeStats ObserveNode(Node& node) {
+v1::NodeStats ObserveNode(Registry& registry) {
   v1::NodeStats stats;
-  stats.set_name(node.name());
-  stats.set_shm_bytes(node.host().budget()->used());
-  stats.set_shm_budget_bytes(node.host().budget()->limit());
+  stats.set_name(registry.name());
+  stats.set_shm_bytes(registry.resources().budget()->used());
+  stats.set_shm_budget_bytes(registry.resources().budget()->limit());
   stats.set_memory_bytes(UsableMemory());
   rlimit limit{};
   getrlimit(RLIMIT_NOFILE, &limit);

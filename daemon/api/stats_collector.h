@@ -8,8 +8,8 @@ namespace daglane::daemon {
 // With their stats. A node that is silent for a second is left out of those.
 std::vector<v1::GraphInfo> ObserveGraphs(std::span<const GraphPtr> graphs);
 
-absl::StatusOr<v1::TraceResponse> TraceGraph(RunningGraph& graph, uint32_t tracer, bool stop);
+absl::StatusOr<v1::TraceResponse> TraceGraph(GraphController& graph, uint32_t tracer, bool stop);
 
-v1::NodeStats ObserveNode(Node& node);
+v1::NodeStats ObserveNode(Registry& registry);
 
 }  // namespace daglane::daemon

@@ -25,7 +25,7 @@ absl::StatusOr<std::vector<Member>> MembersOf(const v1::Cluster& cluster) {
 
 }  // namespace
 
-Roster RosterInFile(std::string path) {
+Discovery DiscoverInFile(std::string path) {
   return [path = std::move(path)]() -> absl::StatusOr<std::vector<Member>> {
     v1::Cluster cluster;
     ASSIGN_OR_RETURN(const client::Document document, client::LoadFile(path, cluster));
@@ -35,7 +35,7 @@ Roster RosterInFile(std::string path) {
   };
 }
 
-Roster RosterInDns(client::Address service) {
+Discovery DiscoverInDns(client::Address service) {
   return [service = std::move(service)]() -> absl::StatusOr<std::vector<Member>> {
     ASSIGN_OR_RETURN(const std::vector<SocketAddress> places, Resolve(service));
     std::vector<Member> members;

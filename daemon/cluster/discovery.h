@@ -20,12 +20,12 @@ struct Member {
 };
 
 // It may list this daemon too.
-using Roster = std::function<absl::StatusOr<std::vector<Member>>()>;
+using Discovery = std::function<absl::StatusOr<std::vector<Member>>()>;
 
 // The nodes of a cluster file, as it is at each call.
-Roster RosterInFile(std::string path);
+Discovery DiscoverInFile(std::string path);
 
 // A daemon at `service`'s port on each address that its host has in DNS.
-Roster RosterInDns(client::Address service);
+Discovery DiscoverInDns(client::Address service);
 
 }  // namespace daglane::daemon

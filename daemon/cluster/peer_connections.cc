@@ -7,9 +7,9 @@
 
 namespace daglane::daemon {
 
-std::vector<Member> Peers::Members() {
+std::vector<Member> PeerConnections::Members() {
   if (alone()) return {};
-  absl::StatusOr<std::vector<Member>> listed = options_.roster();
+  absl::StatusOr<std::vector<Member>> listed = options_.discovery();
   const std::scoped_lock lock(mutex_);
   if (std::exchange(last_reading_, listed.status()) != listed.status() && !listed.ok())
     std::cerr << absl::StrCat(
@@ -23,7 +23,7 @@ std::vector<Member> Peers::Members() {
   return members_;
 }
 
-absl::StatusOr<client::Connection> Peers::Connect(const Member& member) {
+absl::StatusOr<client::Connection> PeerConnections::Connect(const Member& member) {
   ASSIGN_OR_RETURN(client::Address address, client::Address::Parse(member.address));
   const std::scoped_lock lock(mutex_);
   std::optional<client::Connection>& connection = known_[member.address].connection;
@@ -36,19 +36,19 @@ absl::StatusOr<client::Connection> Peers::Connect(const Member& member) {
   return *connection;
 }
 
-std::string Peers::LastName(const std::string& address) const {
+std::string PeerConnections::LastName(const std::string& address) const {
   const std::scoped_lock lock(mutex_);
   const auto found = known_.find(address);
   return found == known_.end() ? "" : found->second.name;
 }
 
-void Peers::Remember(const std::string& address, std::string name) {
+void PeerConnections::Remember(const std::string& address, std::string name) {
   const std::scoped_lock lock(mutex_);
   known_[address].name = std::move(name);
   known_[address].silence = absl::OkStatus();
 }
 
-absl::Status Peers::Silence(const std::string& address) const {
+absl::Status PeerConnections::Silence(const std::string& address) const {
   const std::scoped_lock lock(mutex_);
   const auto found = known_.find(address);
   const bool recent =
@@ -56,7 +56,7 @@ absl::Status Peers::Silence(const std::string& address) const {
   return recent ? found->second.silence : absl::OkStatus();
 }
 
-void Peers::NoteSilence(const std::string& address, absl::Status why) {
+void PeerConnections::NoteSilence(const std::string& address, absl::Status why) {
   const std::scoped_lock lock(mutex_);
   known_[address].silence = std::move(why);
   known_[address].silent_until = std::chrono::steady_clock::now() + std::chrono::seconds(1);

@@ -13,31 +13,31 @@
 namespace daglane::daemon {
 
 // Thread-safe. It has no thread, and says nothing to a peer that no call concerns.
-class Peers {
+class PeerConnections {
  public:
   struct Options {
     // Null for a daemon that is alone.
-    Roster roster;
+    Discovery discovery;
     client::Credentials credentials;
     std::chrono::milliseconds timeout = kDefaultPeerTimeout;
   };
 
-  Peers(std::string own_name, Options options)
+  PeerConnections(std::string own_name, Options options)
       : own_name_(std::move(own_name)), options_(std::move(options)) {}
 
   const std::string& own_name() const { return own_name_; }
   // Different each time that a daemon starts.
   const std::string& own_id() const { return own_id_; }
-  bool alone() const { return options_.roster == nullptr; }
+  bool alone() const { return options_.discovery == nullptr; }
   std::chrono::milliseconds timeout() const { return options_.timeout; }
 
-  // If the roster cannot be read, this says so on standard error and gives the last that could.
+  // If the list cannot be read, this says so on standard error and gives the last one that could.
   std::vector<Member> Members();
 
   // One that is ready to try at once, so that a daemon that has restarted need not wait.
   absl::StatusOr<client::Connection> Connect(const Member& member);
 
-  // Why the daemon at an address is taken to be silent, for a moment after it left a survey
+  // Why the daemon at an address is taken to be silent, for a moment after it left a query
   // waiting.
   absl::Status Silence(const std::string& address) const;
   void NoteSilence(const std::string& address, absl::Status why);

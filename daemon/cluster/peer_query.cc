@@ -21,18 +21,19 @@ bool HasGraph(const internal::Inventory& inventory, std::string_view name) {
   return std::ranges::count(inventory.graphs(), name) != 0;
 }
 
-// However long the timeout is, a call that surveys must be answered before its own caller gives up.
-std::chrono::milliseconds Patience(const Peers& peers) {
+// However long the timeout is, a call that queries peers must be answered before its own caller
+// gives up.
+std::chrono::milliseconds Patience(const PeerConnections& peers) {
   return std::chrono::milliseconds(std::min(client::Keepalive(peers.timeout()).total_ms(), 10'000));
 }
 
 }  // namespace
 
-struct Survey::Entry {
+struct PeerQuery::Entry {
   enum class Stage { kUnasked, kAsked, kReached, kFailed, kItself };
 
   Member member;
-  // The roster's name for it, or else the last that it gave.
+  // The name under which it is listed, or else the last that it gave.
   std::string likely_name;
   Stage stage = Stage::kUnasked;
   int tries = 0;
@@ -44,7 +45,7 @@ struct Survey::Entry {
   grpc::Status status;
 };
 
-struct Survey::State {
+struct PeerQuery::State {
   grpc::CompletionQueue answers;
   std::list<Entry> entries;
   int awaited = 0;
@@ -56,9 +57,9 @@ std::string Peer::DataAddress() const {
   return address.ToString();
 }
 
-Survey::Survey(Peers& peers, Reach reach) : peers_(peers), reach_(reach) {}
+PeerQuery::PeerQuery(PeerConnections& peers, Reach reach) : peers_(peers), reach_(reach) {}
 
-Survey::~Survey() {
+PeerQuery::~PeerQuery() {
   if (state_ == nullptr) return;
   for (Entry& entry : state_->entries) {
     if (entry.stage == Entry::Stage::kAsked) entry.context->TryCancel();
@@ -69,7 +70,7 @@ Survey::~Survey() {
   }
 }
 
-absl::StatusOr<const Peer*> Survey::OfNode(std::string_view node) {
+absl::StatusOr<const Peer*> PeerQuery::OfNode(std::string_view node) {
   if (node == peers_.own_name()) return nullptr;
   std::list<Entry>& entries = state().entries;
   const auto likely = std::ranges::find(entries, node, &Entry::likely_name);
@@ -86,25 +87,25 @@ absl::StatusOr<const Peer*> Survey::OfNode(std::string_view node) {
   return found;
 }
 
-const Peer* Survey::WithActor(std::string_view actor) {
+const Peer* PeerQuery::WithActor(std::string_view actor) {
   return Find([&](const internal::Inventory& each) { return HasActor(each, actor); });
 }
 
-const Peer* Survey::WithGraph(std::string_view graph) {
+const Peer* PeerQuery::WithGraph(std::string_view graph) {
   return Find([&](const internal::Inventory& each) { return HasGraph(each, graph); });
 }
 
-const Peer* Survey::WithName(std::string_view name) {
+const Peer* PeerQuery::WithName(std::string_view name) {
   return Find([&](const internal::Inventory& each) {
     return HasGraph(each, name) || HasActor(each, name);
   });
 }
 
-void Survey::Complete() {
+void PeerQuery::Complete() {
   Find([](const internal::Inventory& /*each*/) { return false; });
 }
 
-const Peer* Survey::Find(absl::FunctionRef<bool(const internal::Inventory&)> wanted) {
+const Peer* PeerQuery::Find(absl::FunctionRef<bool(const internal::Inventory&)> wanted) {
   for (const Peer* peer : Reached()) {
     if (wanted(peer->inventory)) return peer;
   }
@@ -118,7 +119,7 @@ const Peer* Survey::Find(absl::FunctionRef<bool(const internal::Inventory&)> wan
   return nullptr;
 }
 
-std::vector<const Peer*> Survey::Reached() const {
+std::vector<const Peer*> PeerQuery::Reached() const {
   std::vector<const Peer*> reached;
   if (state_ == nullptr) return reached;
   for (const Entry& entry : state_->entries) {
@@ -127,7 +128,7 @@ std::vector<const Peer*> Survey::Reached() const {
   return reached;
 }
 
-std::vector<v1::Node> Survey::Nodes() const {
+std::vector<v1::Node> PeerQuery::Nodes() const {
   std::vector<v1::Node> nodes;
   if (state_ == nullptr) return nodes;
   for (const Entry& entry : state_->entries) {
@@ -144,7 +145,7 @@ std::vector<v1::Node> Survey::Nodes() const {
   return nodes;
 }
 
-absl::Status Survey::Qualify(const absl::Status& status) const {
+absl::Status PeerQuery::Qualify(const absl::Status& status) const {
   std::vector<v1::Node> nodes = Nodes();
   std::erase_if(nodes, [](const v1::Node& node) { return node.why_unreachable().empty(); });
   if (status.ok() || nodes.empty()) return status;
@@ -152,7 +153,7 @@ absl::Status Survey::Qualify(const absl::Status& status) const {
                                       " could not be asked: ", nodes[0].why_unreachable())};
 }
 
-Survey::State& Survey::state() {
+PeerQuery::State& PeerQuery::state() {
   if (state_ != nullptr) return *state_;
   state_ = std::make_unique<State>();
   if (reach_ == Reach::kThisNode) return *state_;
@@ -164,7 +165,7 @@ Survey::State& Survey::state() {
   return *state_;
 }
 
-void Survey::Ask(Entry& entry) {
+void PeerQuery::Ask(Entry& entry) {
   const absl::StatusOr<client::Connection> connection = peers_.Connect(entry.member);
   if (!connection.ok()) {
     entry.stage = Entry::Stage::kFailed;
@@ -189,7 +190,7 @@ void Survey::Ask(Entry& entry) {
   ++state_->awaited;
 }
 
-const Survey::Entry& Survey::Collect() {
+const PeerQuery::Entry& PeerQuery::Collect() {
   void* tag = nullptr;
   bool ok = false;
   state_->answers.Next(&tag, &ok);
@@ -213,7 +214,7 @@ const Survey::Entry& Survey::Collect() {
   return entry;
 }
 
-absl::Status Survey::Check(const Entry& entry) const {
+absl::Status PeerQuery::Check(const Entry& entry) const {
   const Peer& peer = *entry.peer;
   const absl::Status answered = peer.connection.Convert(entry.status, *entry.context);
   if (!answered.ok()) return absl::UnavailableError(answered.message());

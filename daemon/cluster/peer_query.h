@@ -15,7 +15,7 @@ namespace daglane::daemon {
 // A daemon that has answered.
 struct Peer {
   const std::string& name() const { return inventory.node().name(); }
-  client::Rpc rpc() const { return client::Rpc(connection); }
+  client::DaemonStub rpc() const { return client::DaemonStub(connection); }
   std::string DataAddress() const;
 
   client::Connection connection;
@@ -28,14 +28,14 @@ enum class Reach { kCluster, kThisNode };
 // For one thread. It asks peers side by side, each at most once, and only when a question needs
 // them. A question returns as soon as it is answered, so a silent peer holds up only those that it
 // might have answered. The peers that it returns last as long as it does.
-class Survey {
+class PeerQuery {
  public:
-  Survey(Peers& peers, Reach reach);
-  ~Survey();
+  PeerQuery(PeerConnections& peers, Reach reach);
+  ~PeerQuery();
 
   const std::string& own_id() const { return peers_.own_id(); }
 
-  // From now on, a peer that has only just left another survey waiting is not asked. This is for
+  // From now on, a peer that has only just left another query waiting is not asked. This is for
   // calls that come one after another, which would otherwise each wait out the timeout.
   void SkipSilent() { skips_silent_ = true; }
 
@@ -48,7 +48,7 @@ class Survey {
   // Waits for every peer.
   void Complete();
 
-  // These are in the roster's order, and go by the answers so far.
+  // These are in the order in which they are listed, and go by the answers so far.
   std::vector<const Peer*> Reached() const;
   // Each as it describes itself, or with `why_unreachable`.
   std::vector<v1::Node> Nodes() const;
@@ -61,14 +61,14 @@ class Survey {
   struct State;
 
   const Peer* Find(absl::FunctionRef<bool(const internal::Inventory&)> wanted);
-  // Reads the roster the first time.
+  // Discovers the peers the first time.
   State& state();
   void Ask(Entry& entry);
   // Waits for any one answer.
   const Entry& Collect();
   absl::Status Check(const Entry& entry) const;
 
-  Peers& peers_;
+  PeerConnections& peers_;
   const Reach reach_;
   bool skips_silent_ = false;
   std::unique_ptr<State> state_;

@@ -86,14 +86,15 @@ class Reader {
   }
 
   void AddChannels() {
-    std::vector<const Reading::Tally*> written(plan_.channels_size());
+    std::vector<const Reading::ChannelCounters*> written(plan_.channels_size());
     std::vector<uint64_t> read(plan_.channels_size(), ~uint64_t{0});
     for (const Reading* reading : readings_) {
       if (reading == nullptr) continue;
-      for (const Reading::Tally& tally : reading->tallies()) {
-        if (tally.writes()) written.at(tally.channel()) = &tally;
-        if (!tally.writes())
-          read.at(tally.channel()) = std::min(read[tally.channel()], tally.values());
+      for (const Reading::ChannelCounters& channel_counters : reading->channel_ends()) {
+        if (channel_counters.writes()) written.at(channel_counters.channel()) = &channel_counters;
+        if (!channel_counters.writes())
+          read.at(channel_counters.channel()) =
+              std::min(read[channel_counters.channel()], channel_counters.values());
       }
     }
     for (int index = 0; index < plan_.channels_size(); ++index) {

@@ -1,4 +1,4 @@
-// From the meters of a graph's processes to what users are shown. It does no I/O.
+// From the counters of a graph's processes to what users are shown. It does no I/O.
 #pragma once
 
 #include <span>

@@ -18,11 +18,11 @@ namespace daglane::daemon {
 inline constexpr std::chrono::seconds kObserverPatience(1);
 
 // Thread-safe.
-class Crew {
+class Deployment {
  public:
   // What every wiring of one graph shares.
   struct Base {
-    Host* host = nullptr;
+    NodeResources* resources = nullptr;
     // The other nodes of the plan, by name.
     std::map<std::string, Peer, std::less<>> peers;
     // May be null.
@@ -33,14 +33,14 @@ class Crew {
 
   // Gives the parts their first order. `listener` gets the reports that are neither answers nor
   // observations, and of those that say `joined`, the last.
-  Crew(std::vector<NodeLayout> layouts, const Base& base, Reporter listener);
-  ~Crew();
+  Deployment(std::vector<NamedNodePlan> node_plans, const Base& base, Reporter listener);
+  ~Deployment();
 
   // The number by which the workers know this wiring.
   uint32_t id() const { return id_; }
 
   // Takes the parts through the rest of their orders, and returns the feeder's ends. This and the
-  // next fail with kCancelled once the crew has ended.
+  // next fail with kCancelled once the deployment has ended.
   absl::StatusOr<WiredPart::Process> Start(bool needs_introduction, const Cancelled& cancelled);
   // Returns once every rank has joined its communicators.
   absl::Status AwaitJoined(const Cancelled& cancelled) { return Await(unjoined_, cancelled); }
@@ -59,7 +59,7 @@ class Crew {
   void Join();
 
  private:
-  struct Post {
+  struct PartState {
     std::unique_ptr<Part> part;
     // The latest, and apart from it, the events that nobody has collected.
     internal::Observation observation;
@@ -69,7 +69,7 @@ class Crew {
     int64_t round_trip = std::numeric_limits<int64_t>::max();
   };
 
-  void OnReport(size_t post, const internal::Report& report);
+  void OnReport(size_t part_state, const internal::Report& report);
   void Note(size_t index, const internal::Observation& observation);
   void SendToAll(const internal::Order& order) const;
   absl::Status Round(const internal::Order& order, const Cancelled& cancelled);
@@ -88,7 +88,7 @@ class Crew {
   uint64_t serial_ = 0;
   int64_t asked_at_ = 0;
   // The first is this node's. Their parts do not change.
-  std::vector<Post> posts_;
+  std::vector<PartState> parts_;
   LocalPart* local_ = nullptr;
 };
 

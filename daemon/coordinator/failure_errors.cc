@@ -17,7 +17,7 @@ std::string FirstTaskOf(const v1::Plan& plan, int actor) {
 
 }  // namespace
 
-Value EndingOf(const v1::Plan& plan, const internal::Report::Death& death) {
+Value FailureError(const v1::Plan& plan, const internal::Report::Death& death) {
   const v1::Placement& actor = plan.actors(death.actor());
   const bool in_task = death.has_task() && death.task() >= 0 && death.task() < plan.tasks_size();
   const std::string task =
@@ -35,7 +35,7 @@ Value EndingOf(const v1::Plan& plan, const internal::Report::Death& death) {
                     .traceback = death.last_output()});
 }
 
-Value EndingOf(const v1::Plan& plan, const internal::Report::Loss& loss) {
+Value FailureError(const v1::Plan& plan, const internal::Report::Loss& loss) {
   ErrorInfo error{.code = ErrorCode::kUnavailable,
                   .message = "lost node " + Quote(loss.node()),
                   .node = loss.node()};

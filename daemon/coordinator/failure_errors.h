@@ -7,7 +7,7 @@
 
 namespace daglane::daemon {
 
-Value EndingOf(const v1::Plan& plan, const internal::Report::Death& death);
-Value EndingOf(const v1::Plan& plan, const internal::Report::Loss& loss);
+Value FailureError(const v1::Plan& plan, const internal::Report::Death& death);
+Value FailureError(const v1::Plan& plan, const internal::Report::Loss& loss);
 
 }  // namespace daglane::daemon

@@ -8,10 +8,11 @@
 namespace daglane::daemon {
 namespace {
 
-class OwnOutpost final : public Outpost {
+class DaemonFeederHandle final : public FeederHandle {
  public:
-  OwnOutpost(const v1::Plan& plan, std::shared_ptr<client::Sequence> sequence, Listener listener)
-      : plan_(plan), sequence_(std::move(sequence)), listener_(std::move(listener)) {}
+  DaemonFeederHandle(const v1::Plan& plan, std::shared_ptr<client::ExecutionOrder> execution_order,
+                     Listener listener)
+      : plan_(plan), execution_order_(std::move(execution_order)), listener_(std::move(listener)) {}
 
   absl::Status Connect(uint32_t wiring, WiredPart::Process ends) override {
     std::vector<UniqueFd> fds;
@@ -22,7 +23,7 @@ class OwnOutpost final : public Outpost {
     // Each stream bounds what it holds instead, so that one that stalls fails no other.
     signature.max_unfetched_bytes = std::numeric_limits<uint64_t>::max();
     return client::FeedThroughChannels(std::move(signature), plan_, ends.wiring, std::move(fds),
-                                       {sequence_, wiring, listener_.on_limit}, feeder_);
+                                       {execution_order_, wiring, listener_.on_limit}, feeder_);
   }
 
   absl::Status Suspend(const Value& error) override {
@@ -46,45 +47,45 @@ class OwnOutpost final : public Outpost {
 
  private:
   const v1::Plan& plan_;
-  const std::shared_ptr<client::Sequence> sequence_;
+  const std::shared_ptr<client::ExecutionOrder> execution_order_;
   const Listener listener_;
   std::shared_ptr<client::Feeder> feeder_;
   std::jthread drainer_;
 };
 
-class ClientOutpost final : public Outpost {
+class ClientFeederHandle final : public FeederHandle {
  public:
-  explicit ClientOutpost(Listener listener) : listener_(std::move(listener)) {}
-  ~ClientOutpost() override { link_.Shutdown(); }
+  explicit ClientFeederHandle(Listener listener) : listener_(std::move(listener)) {}
+  ~ClientFeederHandle() override { link_.Shutdown(); }
 
   absl::Status Connect(uint32_t wiring, WiredPart::Process ends) override {
-    news_.set_graph(wiring);
-    *news_.mutable_wiring() = std::move(ends.wiring);
+    update_.set_deployment(wiring);
+    *update_.mutable_wiring() = std::move(ends.wiring);
     unclaimed_ = std::move(ends.descriptors);
     return link_.fd() < 0 ? absl::OkStatus() : HandOver();
   }
 
-  bool Attach(Link& client) override {
+  bool Attach(ControlSocket& client) override {
     if (!unclaimed_) return false;
     link_ = std::move(client);
     // A client that cannot take them has gone, and its session is ending.
     HandOver().IgnoreError();
-    reader_ = std::jthread(&ClientOutpost::ReadRemarks, this);
+    reader_ = std::jthread(&ClientFeederHandle::ReadFeederMessages, this);
     return true;
   }
 
   void NoteJoined() override { link_.Send("").IgnoreError(); }
 
   absl::Status Suspend(const Value& error) override {
-    internal::News news;
-    news.set_restarting(true);
-    return link_.Send(news.SerializeAsString(), error);
+    internal::GraphUpdate update;
+    update.set_restarting(true);
+    return link_.Send(update.SerializeAsString(), error);
   }
 
   absl::Status Drain(const Value& error) override {
-    internal::News news;
-    news.set_draining(true);
-    return link_.Send(news.SerializeAsString(), error);
+    internal::GraphUpdate update;
+    update.set_draining(true);
+    return link_.Send(update.SerializeAsString(), error);
   }
 
   void Close(const Value& error) override {
@@ -96,38 +97,40 @@ class ClientOutpost final : public Outpost {
  private:
   absl::Status HandOver() {
     const std::optional<Descriptors> ends = std::exchange(unclaimed_, std::nullopt);
-    return link_.Send(std::exchange(news_, {}).SerializeAsString(), {},
+    return link_.Send(std::exchange(update_, {}).SerializeAsString(), {},
                       ends.value_or(Descriptors()).fds);
   }
 
-  void ReadRemarks() const {
+  void ReadFeederMessages() const {
     while (true) {
       const absl::StatusOr<Frame> frame = link_.Receive();
-      internal::Remark remark;
+      internal::FeederMessage feeder_message;
       // A client must not be left writing to a socket that nobody reads.
-      if (!frame.ok() || !remark.ParseFromString(frame->message)) return link_.Shutdown();
-      remark.has_limit() ? listener_.on_limit(remark.limit()) : listener_.on_drained();
+      if (!frame.ok() || !feeder_message.ParseFromString(frame->message)) return link_.Shutdown();
+      feeder_message.has_limit() ? listener_.on_limit(feeder_message.limit())
+                                 : listener_.on_drained();
     }
   }
 
   const Listener listener_;
   // Until the client takes them.
-  internal::News news_;
+  internal::GraphUpdate update_;
   std::optional<Descriptors> unclaimed_;
-  Link link_;
+  ControlSocket link_;
   std::jthread reader_;
 };
 
 }  // namespace
 
-std::unique_ptr<Outpost> MakeOwnOutpost(const v1::Plan& plan,
-                                        std::shared_ptr<client::Sequence> sequence,
-                                        Outpost::Listener listener) {
-  return std::make_unique<OwnOutpost>(plan, std::move(sequence), std::move(listener));
+std::unique_ptr<FeederHandle> MakeDaemonFeederHandle(
+    const v1::Plan& plan, std::shared_ptr<client::ExecutionOrder> execution_order,
+    FeederHandle::Listener listener) {
+  return std::make_unique<DaemonFeederHandle>(plan, std::move(execution_order),
+                                              std::move(listener));
 }
 
-std::unique_ptr<Outpost> MakeClientOutpost(Outpost::Listener listener) {
-  return std::make_unique<ClientOutpost>(std::move(listener));
+std::unique_ptr<FeederHandle> MakeClientFeederHandle(FeederHandle::Listener listener) {
+  return std::make_unique<ClientFeederHandle>(std::move(listener));
 }
 
 }  // namespace daglane::daemon

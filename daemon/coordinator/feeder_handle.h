@@ -11,16 +11,16 @@
 namespace daglane::daemon {
 
 // One thread at a time calls it. Only the destructor waits for long.
-class Outpost {
+class FeederHandle {
  public:
-  // They may be called from any thread, until the outpost is destroyed.
+  // They may be called from any thread, until the handle is destroyed.
   struct Listener {
-    // It must take no lock that is held while the outpost is called.
+    // It must take no lock that is held while the handle is called.
     std::function<void(const internal::Limit&)> on_limit;
     std::function<void()> on_drained;
   };
 
-  virtual ~Outpost() = default;
+  virtual ~FeederHandle() = default;
 
   // Gives the feeder its ends: at the start, and after each Suspend.
   virtual absl::Status Connect(uint32_t wiring, WiredPart::Process ends) = 0;
@@ -34,13 +34,13 @@ class Outpost {
   // Null unless it is in the daemon.
   virtual std::shared_ptr<client::Feeder> feeder() const { return nullptr; }
   // Takes the link of a client that is to feed the graph, unless there is one already.
-  virtual bool Attach(Link& /*client*/) { return false; }
+  virtual bool Attach(ControlSocket& /*client*/) { return false; }
 };
 
 // `plan` must outlive it.
-std::unique_ptr<Outpost> MakeOwnOutpost(const v1::Plan& plan,
-                                        std::shared_ptr<client::Sequence> sequence,
-                                        Outpost::Listener listener);
-std::unique_ptr<Outpost> MakeClientOutpost(Outpost::Listener listener);
+std::unique_ptr<FeederHandle> MakeDaemonFeederHandle(
+    const v1::Plan& plan, std::shared_ptr<client::ExecutionOrder> execution_order,
+    FeederHandle::Listener listener);
+std::unique_ptr<FeederHandle> MakeClientFeederHandle(FeederHandle::Listener listener);
 
 }  // namespace daglane::daemon

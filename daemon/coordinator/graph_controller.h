@@ -1,9 +1,9 @@
 // One graph's life in the daemon that accepted it: starting, being rewired after a restart,
 // draining, failing, and being torn down.
 //
-// The first crew starts the graph's actors, and owns them until the teardown. When an actor is
-// restarted, the current crew ends and a new one takes all the actors as existing. So rewiring is
-// the same path as starting.
+// The first deployment starts the graph's actors, and owns them until the teardown. When an actor
+// is restarted, the current deployment ends and a new one takes all the actors as existing. So
+// rewiring is the same path as starting.
 #pragma once
 
 #include <condition_variable>
@@ -21,7 +21,7 @@
 namespace daglane::daemon {
 
 // Thread-safe.
-class RunningGraph {
+class GraphController {
  public:
   struct Identity {
     // Random, so that graphs from different daemons can share an actor.
@@ -30,11 +30,11 @@ class RunningGraph {
     // Null if it is published.
     SessionPtr session;
     // Null if the session is to attach and feed it. Otherwise the daemon does, in this order.
-    std::shared_ptr<client::Sequence> sequence;
+    std::shared_ptr<client::ExecutionOrder> execution_order;
   };
 
-  RunningGraph(Identity identity, v1::Plan plan);
-  ~RunningGraph();
+  GraphController(Identity identity, v1::Plan plan);
+  ~GraphController();
 
   const std::string& name() const { return identity_.name; }
   uint32_t instance() const { return identity_.id; }
@@ -42,21 +42,22 @@ class RunningGraph {
   const v1::Plan& plan() const { return plan_; }
   v1::GraphInfo Describe() const;
 
-  // Call once. `survey` has reached every other node of the plan, and `files` is as in
+  // Call once. `peer_query` has reached every other node of the plan, and `files` is as in
   // SubmitRequest. If it fails, the caller must tear the graph down, and after kOutOfRange,
   // may plan it again.
-  absl::Status Start(const v1::GraphDef& def, const std::string& files, Host& host, Survey& survey,
-                     const Cancelled& cancelled);
+  absl::Status Start(const v1::GraphDef& def, const std::string& files, NodeResources& resources,
+                     PeerQuery& peer_query, const Cancelled& cancelled);
 
   // The daemon's feeder for it.
   absl::StatusOr<std::shared_ptr<client::Feeder>> feeder() const;
 
   // Hands the feeder's channels to a client, once, or tells it why not.
-  void Attach(Link client);
+  void Attach(ControlSocket client);
 
   // The one that has the latest counters, or null if there are none.
-  std::shared_ptr<Crew> metered_crew() const;
-  // Fails while another tracer has the graph. Gives what earlier crews have left for this one.
+  std::shared_ptr<Deployment> observable_deployment() const;
+  // Fails while another tracer has the graph. Gives what earlier deployments have left for this
+  // one.
   absl::StatusOr<v1::TraceResponse> ClaimTrace(uint32_t tracer, bool stop);
 
   // Ends it, and starts to stop the actors that it declared.
@@ -67,16 +68,17 @@ class RunningGraph {
  private:
   enum class Stage : uint8_t { kStarting, kRunning, kBroken, kRewiring };
 
-  // Makes a crew the current one, and takes it as far as feeding.
-  absl::StatusOr<std::shared_ptr<Crew>> Deploy(const v1::GraphDef& def, const Cancelled& cancelled);
-  void Mend();
-  // If the graph is traced, has a crew record, and keeps what it has recorded so far.
-  void CarryTrace(Crew& crew);
-  void OnReport(uint32_t crew, const internal::Report& report);
+  // Makes a deployment the current one, and takes it as far as feeding.
+  absl::StatusOr<std::shared_ptr<Deployment>> Deploy(const v1::GraphDef& def,
+                                                     const Cancelled& cancelled);
+  void RewireAfterRestarts();
+  // If the graph is traced, has a deployment record, and keeps what it has recorded so far.
+  void CarryTrace(Deployment& deployment);
+  void OnReport(uint32_t deployment, const internal::Report& report);
   void Relay(const internal::Limit& limit);
 
   // These require `mutex_`.
-  std::vector<NodeLayout> LayOutAnew(const v1::GraphDef& def) const;
+  std::vector<NamedNodePlan> SplitPlanAnew(const v1::GraphDef& def) const;
   std::string RestartHoldup() const;
   void Interrupt(const Value& error);
   void BeginDrain(const internal::Report::Loss& loss);
@@ -85,13 +87,13 @@ class RunningGraph {
   // Only the first ending counts. It fails what is unfinished.
   void End(const Value& error);
   void Lose(const internal::Report::Loss& loss);
-  void CloseCrews();
+  void CloseDeployments();
 
   const Identity identity_;
   const v1::Plan plan_;
   // Start sets these.
-  Crew::Base base_;
-  internal::Layout common_;
+  Deployment::Base base_;
+  internal::NodePlan common_;
   // What rewiring needs, if any actor may be restarted.
   v1::GraphDef def_;
 
@@ -100,7 +102,7 @@ class RunningGraph {
   // In the order of the plan. Those that have not been started have no name.
   std::vector<v1::ActorInfo> actors_;
   Stage stage_ = Stage::kStarting;
-  Value ending_;
+  Value end_error_;
   // It ended because its plan was out of date.
   bool contested_ = false;
   // The node that is stopping.
@@ -109,18 +111,18 @@ class RunningGraph {
   uint32_t tracer_ = 0;
   Deadline traced_until_;
   v1::TraceResponse carried_;
-  // The actors that have yet to take the current crew's programs.
+  // The actors that have yet to take the current deployment's programs.
   std::set<int> slow_;
-  std::shared_ptr<Crew> owner_;
-  // Changing it takes `crew_mutex_` too, which is all that Relay takes.
-  std::shared_ptr<Crew> crew_;
-  std::mutex crew_mutex_;
+  std::shared_ptr<Deployment> owner_;
+  // Changing it takes `deployment_mutex_` too, which is all that Relay takes.
+  std::shared_ptr<Deployment> deployment_;
+  std::mutex deployment_mutex_;
 
-  std::unique_ptr<Outpost> outpost_;
+  std::unique_ptr<FeederHandle> feeder_handle_;
   std::once_flag joined_;
-  std::jthread mender_;
+  std::jthread rewiring_thread_;
 };
 
-using GraphPtr = std::shared_ptr<RunningGraph>;
+using GraphPtr = std::shared_ptr<GraphController>;
 
 }  // namespace daglane::daemon

@@ -22,10 +22,10 @@ bool WantsAnyGpu(const v1::ActorDef& def) {
   return def.node().empty() && (def.num_gpus() > 0 || !def.gpu_ids().empty());
 }
 
-Environment EnvironmentOf(const Host& host, const Survey& survey) {
-  Environment environment{.residents = host.actors().Residents()};
-  *environment.cluster.add_nodes() = host.node();
-  for (const Peer* peer : survey.Reached()) {
+Environment EnvironmentOf(const NodeResources& resources, const PeerQuery& peer_query) {
+  Environment environment{.residents = resources.actors().Residents()};
+  *environment.cluster.add_nodes() = resources.node();
+  for (const Peer* peer : peer_query.Reached()) {
     *environment.cluster.add_nodes() = peer->inventory.node();
     std::ranges::copy(peer->inventory.actors(), std::back_inserter(environment.residents));
   }
@@ -33,45 +33,48 @@ Environment EnvironmentOf(const Host& host, const Survey& survey) {
 }
 
 // What is nowhere is left for the compiler to complain of.
-absl::Status ReachNodeOf(const v1::ActorDef& actor, const Host& host, Survey& survey) {
-  if (actor.has_existing() && !host.actors().Find(actor.existing()).ok())
-    survey.WithActor(actor.existing());
-  return actor.node().empty() ? absl::OkStatus() : survey.OfNode(actor.node()).status();
+absl::Status ReachNodeOf(const v1::ActorDef& actor, const NodeResources& resources,
+                         PeerQuery& peer_query) {
+  if (actor.has_existing() && !resources.actors().Find(actor.existing()).ok())
+    peer_query.WithActor(actor.existing());
+  return actor.node().empty() ? absl::OkStatus() : peer_query.OfNode(actor.node()).status();
 }
 
 template <class Actors, class Compile>
-auto CompileForPeers(const Actors& actors, const Host& host, Survey& survey, const Compile& compile)
-    -> decltype(compile(Environment())) {
-  for (const v1::ActorDef& actor : actors) RETURN_IF_ERROR(ReachNodeOf(actor, host, survey));
-  auto result = compile(EnvironmentOf(host, survey));
+auto CompileForPeers(const Actors& actors, const NodeResources& resources, PeerQuery& peer_query,
+                     const Compile& compile) -> decltype(compile(Environment())) {
+  for (const v1::ActorDef& actor : actors)
+    RETURN_IF_ERROR(ReachNodeOf(actor, resources, peer_query));
+  auto result = compile(EnvironmentOf(resources, peer_query));
   if (!result.ok() && std::ranges::any_of(actors, WantsAnyGpu)) {
-    survey.Complete();
-    result = compile(EnvironmentOf(host, survey));
+    peer_query.Complete();
+    result = compile(EnvironmentOf(resources, peer_query));
   }
-  if (!result.ok()) return survey.Qualify(result.status());
+  if (!result.ok()) return peer_query.Qualify(result.status());
   return result;
 }
 
 }  // namespace
 
-absl::StatusOr<v1::Plan> PlanGraph(const v1::GraphDef& def, const Host& host, Survey& survey) {
+absl::StatusOr<v1::Plan> PlanGraph(const v1::GraphDef& def, const NodeResources& resources,
+                                   PeerQuery& peer_query) {
   ASSIGN_OR_RETURN(const auto types, client::InspectConstantFiles(def, /*skip_missing=*/false));
-  return CompileForPeers(def.actors(), host, survey, [&](Environment environment) {
+  return CompileForPeers(def.actors(), resources, peer_query, [&](Environment environment) {
     environment.file_types = types;
     return scheduler::Compile(def, environment);
   });
 }
 
-absl::StatusOr<v1::Plan> PlanGraph(const v1::GraphDef& def, const Host& host,
+absl::StatusOr<v1::Plan> PlanGraph(const v1::GraphDef& def, const NodeResources& resources,
                                    const v1::Cluster& cluster) {
   ASSIGN_OR_RETURN(auto types, client::InspectConstantFiles(def, /*skip_missing=*/true));
-  return scheduler::Compile(def, {cluster, host.actors().Residents(), std::move(types)});
+  return scheduler::Compile(def, {cluster, resources.actors().Residents(), std::move(types)});
 }
 
-absl::StatusOr<v1::Placement> PlaceActor(const v1::ActorDef& def, const Host& host,
-                                         Survey& survey) {
+absl::StatusOr<v1::Placement> PlaceActor(const v1::ActorDef& def, const NodeResources& resources,
+                                         PeerQuery& peer_query) {
   absl::StatusOr<v1::Placement> placement = CompileForPeers(
-      std::span(&def, 1), host, survey,
+      std::span(&def, 1), resources, peer_query,
       [&](const Environment& environment) { return scheduler::PlaceActor(def, environment); });
   if (!placement.ok()) return WithoutActorPath(placement.status());
   return placement;

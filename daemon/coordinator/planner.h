@@ -10,13 +10,15 @@
 
 namespace daglane::daemon {
 
-absl::StatusOr<v1::Plan> PlanGraph(const v1::GraphDef& def, const Host& host, Survey& survey);
+absl::StatusOr<v1::Plan> PlanGraph(const v1::GraphDef& def, const NodeResources& resources,
+                                   PeerQuery& peer_query);
 
 // For a cluster that need not exist, nor the files of its constants.
-absl::StatusOr<v1::Plan> PlanGraph(const v1::GraphDef& def, const Host& host,
+absl::StatusOr<v1::Plan> PlanGraph(const v1::GraphDef& def, const NodeResources& resources,
                                    const v1::Cluster& cluster);
 
 // For one that belongs to no graph.
-absl::StatusOr<v1::Placement> PlaceActor(const v1::ActorDef& def, const Host& host, Survey& survey);
+absl::StatusOr<v1::Placement> PlaceActor(const v1::ActorDef& def, const NodeResources& resources,
+                                         PeerQuery& peer_query);
 
 }  // namespace daglane::daemon

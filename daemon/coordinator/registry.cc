@@ -39,9 +39,9 @@ auto UntilUncontested(const Attempt& attempt) -> decltype(attempt()) {
 absl::StatusOr<v1::ActorInfo> CreateActorOn(const Peer& peer, v1::CreateActorRequest request,
                                             const SessionPtr& session, const Cancelled& cancelled) {
   request.mutable_actor()->set_node(peer.name());
-  client::Shipment shipment;
-  shipment.Add(*request.mutable_actor());
-  ASSIGN_OR_RETURN(*request.mutable_files(), shipment.Send(peer.rpc(), cancelled));
+  client::FileUpload upload;
+  upload.Add(*request.mutable_actor());
+  ASSIGN_OR_RETURN(*request.mutable_files(), upload.Send(peer.rpc(), cancelled));
   if (session != nullptr) {
     ASSIGN_OR_RETURN(*request.mutable_session(), session->ProxyOn(peer));
   }
@@ -50,18 +50,18 @@ absl::StatusOr<v1::ActorInfo> CreateActorOn(const Peer& peer, v1::CreateActorReq
 
 }  // namespace
 
-internal::Inventory Node::TakeInventory() const {
+internal::Inventory Registry::TakeInventory() const {
   internal::Inventory inventory;
-  *inventory.mutable_node() = host_.node();
+  *inventory.mutable_node() = resources_.node();
   inventory.set_daemon(peers_.own_id());
-  if (const DataPort* port = host_.data_port()) inventory.set_data_port(port->port());
-  for (v1::Placement& resident : host_.actors().Residents())
+  if (const DataListener* port = resources_.data_listener()) inventory.set_data_port(port->port());
+  for (v1::Placement& resident : resources_.actors().Residents())
     *inventory.add_actors() = std::move(resident);
   for (const GraphPtr& graph : Graphs()) inventory.add_graphs(graph->name());
   return inventory;
 }
 
-absl::StatusOr<SessionPtr> Node::OpenSession(std::function<void()> interrupt) {
+absl::StatusOr<SessionPtr> Registry::OpenSession(std::function<void()> interrupt) {
   auto session = std::make_shared<Session>();
   const std::scoped_lock lock(mutex_);
   RETURN_IF_ERROR(Owner("").status());
@@ -69,17 +69,17 @@ absl::StatusOr<SessionPtr> Node::OpenSession(std::function<void()> interrupt) {
   return session;
 }
 
-void Node::InterruptSession(std::string_view id) {
+void Registry::InterruptSession(std::string_view id) {
   const std::scoped_lock lock(mutex_);
   if (const auto found = sessions_.find(id); found != sessions_.end()) found->second.interrupt();
 }
 
-absl::StatusOr<SessionPtr> Node::FindSession(std::string_view id) const {
+absl::StatusOr<SessionPtr> Registry::FindSession(std::string_view id) const {
   const std::scoped_lock lock(mutex_);
   return Owner(id);
 }
 
-absl::StatusOr<SessionPtr> Node::Owner(std::string_view id) const {
+absl::StatusOr<SessionPtr> Registry::Owner(std::string_view id) const {
   if (stopping_)
     return absl::UnavailableError("the daemon of node " + Quote(name()) + " is stopping.");
   if (id.empty()) return nullptr;
@@ -88,7 +88,7 @@ absl::StatusOr<SessionPtr> Node::Owner(std::string_view id) const {
   return found->second.session;
 }
 
-void Node::CloseSession(const SessionPtr& session) {
+void Registry::CloseSession(const SessionPtr& session) {
   {
     const std::scoped_lock lock(mutex_);
     sessions_.erase(session->id());
@@ -101,8 +101,8 @@ void Node::CloseSession(const SessionPtr& session) {
   session->Join();
 }
 
-absl::StatusOr<GraphPtr> Node::Submit(const v1::GraphDef& def, const v1::SubmitRequest& request,
-                                      const Caller& caller) {
+absl::StatusOr<GraphPtr> Registry::Submit(const v1::GraphDef& def, const v1::SubmitRequest& request,
+                                          const Caller& caller) {
   if (request.session().empty() && def.name().empty())
     return BadGraph("name", "a graph needs a name to be published.");
   if (request.session().empty() && request.attach())
@@ -110,33 +110,34 @@ absl::StatusOr<GraphPtr> Node::Submit(const v1::GraphDef& def, const v1::SubmitR
   return UntilUncontested([&] { return TrySubmit(def, request, caller); });
 }
 
-absl::StatusOr<GraphPtr> Node::TrySubmit(const v1::GraphDef& def, const v1::SubmitRequest& request,
-                                         const Caller& caller) {
-  Survey survey(peers_, caller.reach);
-  ASSIGN_OR_RETURN(v1::Plan plan, PlanGraph(def, host_, survey));
+absl::StatusOr<GraphPtr> Registry::TrySubmit(const v1::GraphDef& def,
+                                             const v1::SubmitRequest& request,
+                                             const Caller& caller) {
+  PeerQuery peer_query(peers_, caller.reach);
+  ASSIGN_OR_RETURN(v1::Plan plan, PlanGraph(def, resources_, peer_query));
   const bool published = request.session().empty();
-  if (published && survey.WithGraph(def.name()) != nullptr) return NameTaken(def.name());
+  if (published && peer_query.WithGraph(def.name()) != nullptr) return NameTaken(def.name());
   const std::string name =
       published ? def.name() : MakeName(def.name().empty() ? "graph" : def.name());
   ASSIGN_OR_RETURN(GraphPtr graph, Register(name, std::move(plan), request));
   absl::Cleanup undo = [&] { Dispose({&graph, 1}, ""); };
-  RETURN_IF_ERROR(graph->Start(def, request.files(), host_, survey, caller.cancelled));
+  RETURN_IF_ERROR(graph->Start(def, request.files(), resources_, peer_query, caller.cancelled));
   std::move(undo).Cancel();
   return graph;
 }
 
-absl::StatusOr<GraphPtr> Node::Register(const std::string& name, v1::Plan plan,
-                                        const v1::SubmitRequest& request) {
+absl::StatusOr<GraphPtr> Registry::Register(const std::string& name, v1::Plan plan,
+                                            const v1::SubmitRequest& request) {
   const std::scoped_lock lock(mutex_);
   ASSIGN_OR_RETURN(SessionPtr session, Owner(request.session()));
   if (graphs_.contains(name)) return NameTaken(name);
-  return graphs_[name] = std::make_shared<RunningGraph>(
-             RunningGraph::Identity{RandomNumber(), name, std::move(session),
-                                    request.attach() ? nullptr : sequence_},
+  return graphs_[name] = std::make_shared<GraphController>(
+             GraphController::Identity{RandomNumber(), name, std::move(session),
+                                       request.attach() ? nullptr : execution_order_},
              std::move(plan));
 }
 
-absl::StatusOr<GraphPtr> Node::FindGraph(std::string_view name, uint32_t instance) const {
+absl::StatusOr<GraphPtr> Registry::FindGraph(std::string_view name, uint32_t instance) const {
   const std::scoped_lock lock(mutex_);
   const auto found = graphs_.find(name);
   if (found != graphs_.end() && (instance == 0 || instance == found->second->instance()))
@@ -147,16 +148,16 @@ absl::StatusOr<GraphPtr> Node::FindGraph(std::string_view name, uint32_t instanc
                    Suggest(name, std::views::keys(graphs_), std::identity())));
 }
 
-std::vector<GraphPtr> Node::Graphs() const {
+std::vector<GraphPtr> Registry::Graphs() const {
   const std::scoped_lock lock(mutex_);
   const auto graphs = std::views::values(graphs_);
   return {graphs.begin(), graphs.end()};
 }
 
-void Node::Dispose(std::span<const GraphPtr> graphs, std::string_view why,
-                   std::span<const ActorPtr> actors) {
+void Registry::Dispose(std::span<const GraphPtr> graphs, std::string_view why,
+                       std::span<const ActorPtr> actors) {
   for (const GraphPtr& graph : graphs) graph->TearDown(why);
-  host_.actors().Stop(actors);
+  resources_.actors().Stop(actors);
   for (const GraphPtr& graph : graphs) graph->Join();
   const std::scoped_lock lock(mutex_);
   for (const GraphPtr& graph : graphs) {
@@ -165,18 +166,18 @@ void Node::Dispose(std::span<const GraphPtr> graphs, std::string_view why,
   }
 }
 
-absl::StatusOr<v1::ActorInfo> Node::CreateActor(v1::CreateActorRequest request,
-                                                const Caller& caller) {
+absl::StatusOr<v1::ActorInfo> Registry::CreateActor(v1::CreateActorRequest request,
+                                                    const Caller& caller) {
   ASSIGN_OR_RETURN(const SessionPtr session, FindSession(request.session()));
   v1::ActorDef& def = *request.mutable_actor();
   const bool named = !def.name().empty();
   if (!named) def.set_name(MakeName(ClassName(def)));
   return UntilUncontested([&]() -> absl::StatusOr<v1::ActorInfo> {
-    Survey survey(peers_, caller.reach);
-    ASSIGN_OR_RETURN(const v1::Placement placement, PlaceActor(def, host_, survey));
-    ASSIGN_OR_RETURN(const Peer* peer, survey.OfNode(placement.node()));
-    const bool taken_here = peer != nullptr && host_.actors().Find(def.name()).ok();
-    if (named && (taken_here || survey.WithActor(def.name()) != nullptr))
+    PeerQuery peer_query(peers_, caller.reach);
+    ASSIGN_OR_RETURN(const v1::Placement placement, PlaceActor(def, resources_, peer_query));
+    ASSIGN_OR_RETURN(const Peer* peer, peer_query.OfNode(placement.node()));
+    const bool taken_here = peer != nullptr && resources_.actors().Find(def.name()).ok();
+    if (named && (taken_here || peer_query.WithActor(def.name()) != nullptr))
       return absl::AlreadyExistsError("there is already an actor called " + Quote(def.name()) +
                                       ".");
     return peer == nullptr ? StartActor(request, placement, session, caller.cancelled)
@@ -184,47 +185,47 @@ absl::StatusOr<v1::ActorInfo> Node::CreateActor(v1::CreateActorRequest request,
   });
 }
 
-absl::StatusOr<v1::ActorInfo> Node::StartActor(const v1::CreateActorRequest& request,
-                                               const v1::Placement& placement,
-                                               const SessionPtr& session,
-                                               const Cancelled& cancelled) {
-  ASSIGN_OR_RETURN(const TreePtr files, host_.files().Find(request.files()));
+absl::StatusOr<v1::ActorInfo> Registry::StartActor(const v1::CreateActorRequest& request,
+                                                   const v1::Placement& placement,
+                                                   const SessionPtr& session,
+                                                   const Cancelled& cancelled) {
+  ASSIGN_OR_RETURN(const TreePtr files, resources_.files().Find(request.files()));
   const ActorTable::Request only{request.actor(), placement};
   std::vector<ActorPtr> started;
   RETURN_IF_ERROR(
-      host_.actors().Start({&only, 1}, session ? session->echo() : nullptr, files, started));
+      resources_.actors().Start({&only, 1}, session ? session->echo() : nullptr, files, started));
   const ActorPtr& actor = started[0];
   absl::Status status = session != nullptr && !session->Own(actor) ? Session::Ended()
                         : request.no_wait() ? absl::OkStatus()
                                             : AwaitReply(actor->worker()->constructed(), cancelled);
   if (status.ok()) return actor->Describe();
-  host_.actors().Stop(started);
+  resources_.actors().Stop(started);
   return status;
 }
 
-std::string Node::MakeName(std::string_view stem) {
+std::string Registry::MakeName(std::string_view stem) {
   return absl::StrCat(stem, "@", ++names_made_,
                       peers_.alone() ? "" : "-" + peers_.own_id().substr(0, 8));
 }
 
-absl::Status Node::Begin(Errand& errand) {
+absl::Status Registry::Begin(ActiveRequest& active_request) {
   // Counting first means that a drain either waits for it or has been seen.
-  ++errands_;
-  errand.reset(&errands_);
+  ++active_requests_;
+  active_request.reset(&active_requests_);
   return stopping_ ? FindSession("").status() : absl::OkStatus();
 }
 
-void Node::Drain() {
+void Registry::Drain() {
   stopping_ = true;
-  host_.Drain();
+  resources_.Drain();
 }
 
-void Node::Shutdown() {
+void Registry::Shutdown() {
   stopping_ = true;
   const std::vector<GraphPtr> graphs = Graphs();
   constexpr std::string_view kWhy = ", because its daemon is stopping";
   for (const GraphPtr& graph : graphs) graph->TearDown(kWhy);
-  Dispose(graphs, kWhy, host_.Shutdown());
+  Dispose(graphs, kWhy, resources_.Shutdown());
 }
 
 }  // namespace daglane::daemon

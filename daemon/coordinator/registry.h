@@ -20,15 +20,15 @@ struct Caller {
 };
 
 // Thread-safe. An empty session stands for the daemon itself.
-class Node {
+class Registry {
  public:
-  Node(Host::Options host, Peers::Options peers)
-      : host_(std::move(host)), peers_(host_.node().name(), std::move(peers)) {}
-  ~Node() { Shutdown(); }
+  Registry(NodeResources::Options resources, PeerConnections::Options peers)
+      : resources_(std::move(resources)), peers_(resources_.node().name(), std::move(peers)) {}
+  ~Registry() { Shutdown(); }
 
-  const std::string& name() const { return host_.node().name(); }
-  Host& host() { return host_; }
-  Peers& peers() { return peers_; }
+  const std::string& name() const { return resources_.node().name(); }
+  NodeResources& resources() { return resources_; }
+  PeerConnections& peers() { return peers_; }
   internal::Inventory TakeInventory() const;
 
   // `interrupt` asks whoever holds the session to close it, and must not block.
@@ -58,13 +58,13 @@ class Node {
   struct Finish {
     void operator()(std::atomic<int>* count) const { --*count; }
   };
-  using Errand = std::unique_ptr<std::atomic<int>, Finish>;
+  using ActiveRequest = std::unique_ptr<std::atomic<int>, Finish>;
   // Fails once the daemon is stopping.
-  absl::Status Begin(Errand& errand);
+  absl::Status Begin(ActiveRequest& active_request);
 
   // Refuses anything new, and has each graph that runs here end once its executions have.
   void Drain();
-  bool IsDrained() { return errands_ == 0 && host_.AllTenantsHaveEnded(); }
+  bool IsDrained() { return active_requests_ == 0 && resources_.AllPartsHaveEnded(); }
 
   // Ends everything, and refuses anything new.
   void Shutdown();
@@ -87,11 +87,12 @@ class Node {
   // Requires `mutex_`.
   absl::StatusOr<SessionPtr> Owner(std::string_view id) const;
 
-  Host host_;
-  Peers peers_;
-  const std::shared_ptr<client::Sequence> sequence_ = std::make_shared<client::Sequence>();
+  NodeResources resources_;
+  PeerConnections peers_;
+  const std::shared_ptr<client::ExecutionOrder> execution_order_ =
+      std::make_shared<client::ExecutionOrder>();
   std::atomic<uint32_t> names_made_ = 0;
-  std::atomic<int> errands_ = 0;
+  std::atomic<int> active_requests_ = 0;
 
   mutable std::mutex mutex_;
   std::map<std::string, OpenedSession, std::less<>> sessions_;

@@ -59,8 +59,8 @@ class RemotePart final : public Part {
   absl::Status SendOrders() {
     std::optional<internal::Order> order = orders_.Pop();
     if (!order || ended_) return absl::OkStatus();
-    std::optional<client::Shipment> shipment(std::in_place);
-    RETURN_IF_ERROR(Prepare(*order->mutable_start(), *shipment));
+    std::optional<client::FileUpload> upload(std::in_place);
+    RETURN_IF_ERROR(Prepare(*order->mutable_start(), *upload));
     if (!std::in_range<int>(order->ByteSizeLong())) {
       return absl::ResourceExhaustedError(
           "the constants and constructors' arguments for one node exceed 2 GiB. Put some in "
@@ -77,21 +77,21 @@ class RemotePart final : public Part {
       stream.Write(*std::exchange(order, std::nullopt));
       order = orders_.Pop();
       // By the second order, the peer holds the files itself or wants them no more.
-      shipment.reset();
+      upload.reset();
     }
     stream.End();
     return absl::OkStatus();
   }
 
-  absl::Status Prepare(internal::Layout& layout, client::Shipment& shipment) {
-    for (internal::Layout::Member& member : *layout.mutable_members()) {
-      shipment.Add(*member.mutable_def());
-      for (auto& entry : *member.mutable_install()->mutable_constants()) shipment.Add(entry.second);
+  absl::Status Prepare(internal::NodePlan& node_plan, client::FileUpload& upload) {
+    for (internal::NodePlan::Member& member : *node_plan.mutable_members()) {
+      upload.Add(*member.mutable_def());
+      for (auto& entry : *member.mutable_install()->mutable_constants()) upload.Add(entry.second);
     }
-    ASSIGN_OR_RETURN(*layout.mutable_files(),
-                     shipment.Send(peer_.rpc(), [this] { return ended_.load(); }));
+    ASSIGN_OR_RETURN(*node_plan.mutable_files(),
+                     upload.Send(peer_.rpc(), [this] { return ended_.load(); }));
     if (session_ == nullptr) return absl::OkStatus();
-    ASSIGN_OR_RETURN(*layout.mutable_session(), session_->ProxyOn(peer_));
+    ASSIGN_OR_RETURN(*node_plan.mutable_session(), session_->ProxyOn(peer_));
     return absl::OkStatus();
   }
 
@@ -109,7 +109,7 @@ class RemotePart final : public Part {
   const Peer peer_;
   const SessionPtr session_;
   const Reporter report_;
-  Queue<internal::Order> orders_;
+  BlockingQueue<internal::Order> orders_;
   std::atomic<bool> ended_ = false;
   std::once_flag joined_;
   std::jthread thread_;

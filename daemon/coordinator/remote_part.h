@@ -9,8 +9,8 @@
 
 namespace daglane::daemon {
 
-// It first sends the files that the layout names. The stream is a lease: each daemon ends its side
-// of the graph when that ends, however it does. `session` may be null.
+// It first sends the files that the node plan names. The stream is a lease: each daemon ends its
+// side of the graph when that ends, however it does. `session` may be null.
 std::unique_ptr<Part> MakeRemotePart(Peer peer, SessionPtr session, Reporter report);
 
 }  // namespace daglane::daemon

@@ -11,7 +11,7 @@ namespace daglane::daemon {
 class Session::Proxy {
  public:
   Proxy(std::string id, std::unique_ptr<client::SessionStream> stream,
-        std::shared_ptr<LogOutlet> echo)
+        std::shared_ptr<LogForwarder> echo)
       : id_(std::move(id)), stream_(std::move(stream)), thread_([this, echo = std::move(echo)] {
           for (v1::OpenSessionResponse response; stream_->Read(&response);)
             echo->Push(response.log());
@@ -34,7 +34,7 @@ class Session::Proxy {
 
 bool Session::Own(const ActorPtr& actor) {
   const std::scoped_lock lock(mutex_);
-  std::erase_if(actors_, std::mem_fn(&std::weak_ptr<Actor>::expired));
+  std::erase_if(actors_, std::mem_fn(&std::weak_ptr<SupervisedActor>::expired));
   actors_.push_back(actor);
   return !closed_;
 }
@@ -60,7 +60,7 @@ std::vector<ActorPtr> Session::Close() {
   closed_ = true;
   for (const std::shared_ptr<Proxy>& proxy : std::views::values(proxies_)) proxy->End();
   std::vector<ActorPtr> workers;
-  for (const std::weak_ptr<Actor>& actor : actors_) {
+  for (const std::weak_ptr<SupervisedActor>& actor : actors_) {
     if (ActorPtr worker = actor.lock()) workers.push_back(std::move(worker));
   }
   return workers;

@@ -17,7 +17,7 @@ class Session {
  public:
   const std::string& id() const { return id_; }
   // Where the lines that its actors print go, from any node.
-  const std::shared_ptr<LogOutlet>& echo() const { return echo_; }
+  const std::shared_ptr<LogForwarder>& echo() const { return echo_; }
 
   // Takes an actor that belongs to no graph. False if the session has closed.
   bool Own(const ActorPtr& actor);
@@ -39,11 +39,11 @@ class Session {
   class Proxy;
 
   const std::string id_ = RandomId();
-  const std::shared_ptr<LogOutlet> echo_ = std::make_shared<LogOutlet>();
+  const std::shared_ptr<LogForwarder> echo_ = std::make_shared<LogForwarder>();
 
   std::mutex mutex_;
   bool closed_ = false;
-  std::vector<std::weak_ptr<Actor>> actors_;
+  std::vector<std::weak_ptr<SupervisedActor>> actors_;
   // By Inventory.daemon.
   std::map<std::string, std::shared_ptr<Proxy>> proxies_;
 };

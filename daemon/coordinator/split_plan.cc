@@ -10,34 +10,36 @@ namespace {
 
 class Cutter {
  public:
-  Cutter(const v1::GraphDef& def, const v1::Plan& plan, const internal::Layout& common)
+  Cutter(const v1::GraphDef& def, const v1::Plan& plan, const internal::NodePlan& common)
       : def_(def), plan_(plan), common_(common) {
     for (const v1::Sharding& sharding : plan.shardings())
       on_mesh_.insert(sharding.mesh().actors().begin(), sharding.mesh().actors().end());
   }
 
-  std::vector<NodeLayout> Cut(const std::function<std::string(std::string_view)>& data_address) && {
-    Fill(kClient, *LayoutOf(kClient).mutable_feeder());
+  std::vector<NamedNodePlan> Cut(
+      const std::function<std::string(std::string_view)>& data_address) && {
+    Fill(kClient, *NodePlanOf(kClient).mutable_feeder());
     for (int actor = 0; actor < plan_.actors_size(); ++actor) AddMember(actor);
     for (int index = 0; index < plan_.communicators_size(); ++index) AddRanks(index);
-    std::vector<std::string> addresses(layouts_.size());
-    for (size_t i = 1; i < layouts_.size(); ++i) addresses[i] = data_address(layouts_[i].node);
+    std::vector<std::string> addresses(node_plans_.size());
+    for (size_t i = 1; i < node_plans_.size(); ++i)
+      addresses[i] = data_address(node_plans_[i].node);
     for (int index = 0; index < plan_.channels_size(); ++index) AddChannel(index, addresses);
-    return std::move(layouts_);
+    return std::move(node_plans_);
   }
 
  private:
   size_t PositionOf(int actor) {
     const std::string_view node = scheduler::NodeOf(plan_, actor);
-    const auto [found, is_new] = positions_.emplace(node, layouts_.size());
-    if (is_new) layouts_.push_back({std::string(node), common_});
+    const auto [found, is_new] = positions_.emplace(node, node_plans_.size());
+    if (is_new) node_plans_.push_back({std::string(node), common_});
     return found->second;
   }
 
-  internal::Layout& LayoutOf(int actor) { return layouts_[PositionOf(actor)].layout; }
+  internal::NodePlan& NodePlanOf(int actor) { return node_plans_[PositionOf(actor)].node_plan; }
 
   void AddMember(int actor) {
-    internal::Layout::Member& member = *LayoutOf(actor).add_members();
+    internal::NodePlan::Member& member = *NodePlanOf(actor).add_members();
     member.set_actor(actor);
     *member.mutable_def() = def_.actors(actor);
     // The actors of a mesh compute at the same time, and their threads would fight for the cores.
@@ -51,7 +53,7 @@ class Cutter {
   }
 
   void Fill(int actor, internal::Install& install) const {
-    install.set_graph(common_.graph());
+    install.set_deployment(common_.deployment());
     install.set_actor(scheduler::NameOf(plan_, actor));
     *install.mutable_program() = scheduler::ProgramOf(plan_, actor);
     for (const v1::Step& step : install.program().steps()) {
@@ -106,12 +108,13 @@ class Cutter {
     const size_t from = PositionOf(planned.writer());
     const size_t to = PositionOf(planned.readers(0));
     auto add_at = [&](size_t here, size_t there) {
-      internal::Layout::Channel& channel = (*layouts_[here].layout.mutable_channels())[index];
+      internal::NodePlan::Channel& channel =
+          (*node_plans_[here].node_plan.mutable_channels())[index];
       *channel.mutable_plan() = planned;
       channel.set_value(plan_.values(planned.value()).name());
       channel.set_device(plan_.values(planned.value()).hint().device());
       channel.set_written_here(here == from);
-      if (here != there) channel.set_far_node(layouts_[there].node);
+      if (here != there) channel.set_far_node(node_plans_[there].node);
       if (here < there) channel.set_dial(addresses[there]);
       if (!planned.has_communicator()) return;
       channel.set_writer_rank(ranks_.at({planned.communicator(), planned.writer()})->rank());
@@ -130,9 +133,9 @@ class Cutter {
 
   const v1::GraphDef& def_;
   const v1::Plan& plan_;
-  const internal::Layout& common_;
+  const internal::NodePlan& common_;
   absl::flat_hash_set<std::string_view> on_mesh_;
-  std::vector<NodeLayout> layouts_;
+  std::vector<NamedNodePlan> node_plans_;
   absl::flat_hash_map<std::string_view, size_t> positions_;
   // By actor. A repeated field's messages stay where they are when it moves.
   std::vector<internal::Install*> installs_;
@@ -146,9 +149,9 @@ std::string FullName(std::string_view graph, const v1::ActorDef& actor) {
   return actor.has_existing() ? actor.existing() : absl::StrCat(graph, "/", actor.name());
 }
 
-std::vector<NodeLayout> LayOut(const v1::GraphDef& def, const v1::Plan& plan,
-                               const internal::Layout& common,
-                               const std::function<std::string(std::string_view)>& data_address) {
+std::vector<NamedNodePlan> SplitPlan(
+    const v1::GraphDef& def, const v1::Plan& plan, const internal::NodePlan& common,
+    const std::function<std::string(std::string_view)>& data_address) {
   return Cutter(def, plan, common).Cut(data_address);
 }
 

@@ -9,9 +9,9 @@
 
 namespace daglane::daemon {
 
-struct NodeLayout {
+struct NamedNodePlan {
   std::string node;
-  internal::Layout layout;
+  internal::NodePlan node_plan;
 };
 
 // The name by which daemons know an actor of the graph called `graph`.
@@ -19,8 +19,8 @@ std::string FullName(std::string_view graph, const v1::ActorDef& actor);
 
 // Each starts as a copy of `common`, which has the graph's number and name. The client's node comes
 // first. Of two nodes the earlier dials the later, at `data_address(node)`.
-std::vector<NodeLayout> LayOut(const v1::GraphDef& def, const v1::Plan& plan,
-                               const internal::Layout& common,
-                               const std::function<std::string(std::string_view)>& data_address);
+std::vector<NamedNodePlan> SplitPlan(
+    const v1::GraphDef& def, const v1::Plan& plan, const internal::NodePlan& common,
+    const std::function<std::string(std::string_view)>& data_address);
 
 }  // namespace daglane::daemon

@@ -23,23 +23,24 @@ struct Dialler {
   };
 
   // Each step is taken on all of them before the next, so a batch costs the round trips of one.
-  absl::StatusOr<Lines> DialBatch(const SocketAddress& address,
-                                  std::span<const LineId> lines) const {
+  absl::StatusOr<DataConnections> DialBatch(const SocketAddress& address,
+                                            std::span<const ConnectionId> connections) const {
     std::vector<Call> calls;
-    for (const LineId& line : lines) {
+    for (const ConnectionId& connection_id : connections) {
       ASSIGN_OR_RETURN(UniqueFd fd, OwnFd(socket(address.storage.ss_family,
                                                  SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0),
                                           "cannot create a socket"));
       if (connect(fd.get(), address.get(), address.size) != 0 && errno != EINPROGRESS)
         return SocketError();
-      calls.push_back({.socket = std::move(fd), .claim = {.line = line, .nonce = RandomBytes()}});
+      calls.push_back({.socket = std::move(fd),
+                       .claim = {.connection_id = connection_id, .nonce = RandomBytes()}});
     }
     for (auto& [fd, challenge, claim] : calls) {
       RETURN_IF_ERROR(Receive(fd, challenge.nonce));
       claim.proof = Prove(Prover::kDialler, secret, challenge, claim);
       if (send(fd.get(), &claim, sizeof claim, MSG_NOSIGNAL) != sizeof claim) return SocketError();
     }
-    Lines made;
+    DataConnections made;
     for (auto& [fd, challenge, claim] : calls) {
       Digest proof{};
       RETURN_IF_ERROR(Receive(fd, proof));
@@ -47,7 +48,7 @@ struct Dialler {
                         BytesOf(Prove(Prover::kListener, secret, challenge, claim))))
         return absl::UnavailableError("what answers there does not know the graph's secret");
       PrepareForData(fd.get());
-      made[claim.line] = std::move(fd);
+      made[claim.connection_id] = std::move(fd);
     }
     return made;
   }
@@ -72,18 +73,20 @@ struct Dialler {
 
 }  // namespace
 
-absl::StatusOr<Lines> Dial(std::string_view address, std::span<const LineId> lines,
-                           std::string_view secret, Clock::duration patience,
-                           const Cancelled& cancelled) {
+absl::StatusOr<DataConnections> Dial(std::string_view address,
+                                     std::span<const ConnectionId> connections,
+                                     std::string_view secret, Clock::duration patience,
+                                     const Cancelled& cancelled) {
   ASSIGN_OR_RETURN(const client::Address parsed, client::Address::Parse(address));
   ASSIGN_OR_RETURN(const std::vector<SocketAddress> places, Resolve(parsed));
   const Dialler dialler{secret, patience, cancelled};
-  Lines made;
-  for (auto place = places.begin(); !lines.empty();) {
-    const size_t count = std::min(kBatch, lines.size());
-    if (absl::StatusOr<Lines> batch = dialler.DialBatch(*place, lines.first(count)); batch.ok()) {
+  DataConnections made;
+  for (auto place = places.begin(); !connections.empty();) {
+    const size_t count = std::min(kBatch, connections.size());
+    if (absl::StatusOr<DataConnections> batch = dialler.DialBatch(*place, connections.first(count));
+        batch.ok()) {
       made.merge(*batch);
-      lines = lines.subspan(count);
+      connections = connections.subspan(count);
     } else if (!made.empty() || ++place == places.end()) {
       return batch.status();
     }

@@ -10,8 +10,9 @@
 namespace daglane::daemon {
 
 // `patience` is for each answer. Several connections are under way at once.
-absl::StatusOr<Lines> Dial(std::string_view address, std::span<const LineId> lines,
-                           std::string_view secret, Clock::duration patience,
-                           const Cancelled& cancelled);
+absl::StatusOr<DataConnections> Dial(std::string_view address,
+                                     std::span<const ConnectionId> connections,
+                                     std::string_view secret, Clock::duration patience,
+                                     const Cancelled& cancelled);
 
 }  // namespace daglane::daemon

@@ -19,28 +19,28 @@
 namespace daglane::daemon {
 
 // Names one connection.
-struct LineId {
+struct ConnectionId {
   enum Lane : uint32_t {
     kValues,
     // For a Route's link.
     kLink,
   };
 
-  auto operator<=>(const LineId&) const = default;
+  auto operator<=>(const ConnectionId&) const = default;
 
-  uint32_t graph;
+  uint32_t deployment;
   int32_t channel;
   Lane lane;
 };
 
-using Lines = std::map<LineId, UniqueFd>;
+using DataConnections = std::map<ConnectionId, UniqueFd>;
 
 struct Challenge {
   Digest nonce;
 };
 
 struct Claim {
-  LineId line;
+  ConnectionId connection_id;
   Digest nonce;
   Digest proof;
 };
@@ -49,8 +49,9 @@ enum class Prover : char { kDialler = 'd', kListener = 'l' };
 
 inline Digest Prove(Prover prover, std::string_view secret, const Challenge& challenge,
                     const Claim& claim) {
-  const std::string_view line(reinterpret_cast<const char*>(&claim.line), sizeof claim.line);
-  return Sign(secret, absl::StrCat(std::string(1, static_cast<char>(prover)), line,
+  const std::string_view connection_id(reinterpret_cast<const char*>(&claim.connection_id),
+                                       sizeof claim.connection_id);
+  return Sign(secret, absl::StrCat(std::string(1, static_cast<char>(prover)), connection_id,
                                    BytesOf(challenge.nonce), BytesOf(claim.nonce)));
 }
 

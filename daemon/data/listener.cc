@@ -20,19 +20,19 @@ bool SendAtOnce(const UniqueFd& socket, const Message& message) {
 
 }  // namespace
 
-DataPort::Booking::Booking(DataPort& port, uint32_t graph, std::string secret,
-                           std::set<LineId> wanted)
-    : port_(port), graph_(graph), secret_(std::move(secret)), wanted_(std::move(wanted)) {
+DataListener::Expectation::Expectation(DataListener& port, uint32_t deployment, std::string secret,
+                                       std::set<ConnectionId> wanted)
+    : port_(port), deployment_(deployment), secret_(std::move(secret)), wanted_(std::move(wanted)) {
   const std::scoped_lock lock(port_.mutex_);
-  port_.bookings_[graph_] = this;
+  port_.expectations_[deployment_] = this;
 }
 
-DataPort::Booking::~Booking() {
+DataListener::Expectation::~Expectation() {
   const std::scoped_lock lock(port_.mutex_);
-  port_.bookings_.erase(graph_);
+  port_.expectations_.erase(deployment_);
 }
 
-absl::StatusOr<Lines> DataPort::Booking::Await(const Cancelled& cancelled) {
+absl::StatusOr<DataConnections> DataListener::Expectation::Await(const Cancelled& cancelled) {
   std::unique_lock lock(port_.mutex_);
   while (!port_.admitted_.wait_for(lock, kCancelCheck, [this] { return wanted_.empty(); })) {
     if (cancelled()) return CallCancelled();
@@ -40,15 +40,15 @@ absl::StatusOr<Lines> DataPort::Booking::Await(const Cancelled& cancelled) {
   return std::move(arrived_);
 }
 
-absl::StatusOr<std::unique_ptr<DataPort>> DataPort::Open(client::Address address,
-                                                         Clock::duration patience) {
+absl::StatusOr<std::unique_ptr<DataListener>> DataListener::Open(client::Address address,
+                                                                 Clock::duration patience) {
   ASSIGN_OR_RETURN(std::vector<UniqueFd> listeners, ListenOn(address));
-  ASSIGN_OR_RETURN(auto stop, Link::Pair());
-  return std::unique_ptr<DataPort>(
-      new DataPort(address.port, patience, std::move(listeners), std::move(stop)));
+  ASSIGN_OR_RETURN(auto stop, ControlSocket::Pair());
+  return std::unique_ptr<DataListener>(
+      new DataListener(address.port, patience, std::move(listeners), std::move(stop)));
 }
 
-void DataPort::Run() {
+void DataListener::Run() {
   while (true) {
     std::vector<pollfd> watched = {{.fd = stop_.second.fd(), .events = POLLIN}};
     for (const Caller& caller : callers_)
@@ -70,7 +70,7 @@ void DataPort::Run() {
   }
 }
 
-void DataPort::Greet(int listener) {
+void DataListener::Greet(int listener) {
   Caller caller{UniqueFd(accept4(listener, nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK))};
   if (!caller.socket.valid() && (errno == EMFILE || errno == ENFILE)) {
     // The connection stays queued, so pause rather than spin.
@@ -83,7 +83,7 @@ void DataPort::Greet(int listener) {
   callers_.push_back(std::move(caller));
 }
 
-bool DataPort::Hear(Caller& caller) {
+bool DataListener::Hear(Caller& caller) {
   const ssize_t count =
       recv(caller.socket.get(), reinterpret_cast<char*>(&caller.claim) + caller.received,
            sizeof caller.claim - caller.received, 0);
@@ -94,23 +94,23 @@ bool DataPort::Hear(Caller& caller) {
   return false;
 }
 
-void DataPort::Admit(Caller& caller) {
+void DataListener::Admit(Caller& caller) {
   const Claim& claim = caller.claim;
   const std::scoped_lock lock(mutex_);
-  const auto found = bookings_.find(claim.line.graph);
-  if (found == bookings_.end()) return;
-  Booking& booking = *found->second;
+  const auto found = expectations_.find(claim.connection_id.deployment);
+  if (found == expectations_.end()) return;
+  Expectation& expectation = *found->second;
   auto proof_by = [&](Prover prover) {
-    return Prove(prover, booking.secret_, caller.challenge, claim);
+    return Prove(prover, expectation.secret_, caller.challenge, claim);
   };
   if (!SecretsMatch(BytesOf(claim.proof), BytesOf(proof_by(Prover::kDialler))) ||
-      !booking.wanted_.contains(claim.line) ||
+      !expectation.wanted_.contains(claim.connection_id) ||
       !SendAtOnce(caller.socket, proof_by(Prover::kListener))) {
     return;
   }
   PrepareForData(caller.socket.get());
-  booking.wanted_.erase(claim.line);
-  booking.arrived_[claim.line] = std::move(caller.socket);
+  expectation.wanted_.erase(claim.connection_id);
+  expectation.arrived_[claim.connection_id] = std::move(caller.socket);
   admitted_.notify_all();
 }
 

@@ -18,32 +18,33 @@ namespace daglane::daemon {
 
 // Thread-safe. One thread greets every caller and waits for none. It drops one that proves nothing
 // within `patience`, and the oldest if there are too many.
-class DataPort {
+class DataListener {
  public:
   // While one exists, the port takes those connections, each once.
-  class Booking {
+  class Expectation {
    public:
-    Booking(DataPort& port, uint32_t graph, std::string secret, std::set<LineId> wanted);
-    Booking(const Booking&) = delete;
-    Booking& operator=(const Booking&) = delete;
-    ~Booking();
+    Expectation(DataListener& port, uint32_t deployment, std::string secret,
+                std::set<ConnectionId> wanted);
+    Expectation(const Expectation&) = delete;
+    Expectation& operator=(const Expectation&) = delete;
+    ~Expectation();
 
     // Waits for all of them.
-    absl::StatusOr<Lines> Await(const Cancelled& cancelled);
+    absl::StatusOr<DataConnections> Await(const Cancelled& cancelled);
 
    private:
-    friend class DataPort;
+    friend class DataListener;
 
-    DataPort& port_;
-    const uint32_t graph_;
+    DataListener& port_;
+    const uint32_t deployment_;
     const std::string secret_;
-    std::set<LineId> wanted_;
-    Lines arrived_;
+    std::set<ConnectionId> wanted_;
+    DataConnections arrived_;
   };
 
-  static absl::StatusOr<std::unique_ptr<DataPort>> Open(client::Address address,
-                                                        Clock::duration patience);
-  ~DataPort() { stop_.first.Shutdown(); }
+  static absl::StatusOr<std::unique_ptr<DataListener>> Open(client::Address address,
+                                                            Clock::duration patience);
+  ~DataListener() { stop_.first.Shutdown(); }
 
   uint16_t port() const { return port_; }
 
@@ -56,13 +57,13 @@ class DataPort {
     size_t received = 0;
   };
 
-  DataPort(uint16_t port, Clock::duration patience, std::vector<UniqueFd> listeners,
-           std::pair<Link, Link> stop)
+  DataListener(uint16_t port, Clock::duration patience, std::vector<UniqueFd> listeners,
+               std::pair<ControlSocket, ControlSocket> stop)
       : port_(port),
         patience_(patience),
         listeners_(std::move(listeners)),
         stop_(std::move(stop)),
-        thread_(&DataPort::Run, this) {}
+        thread_(&DataListener::Run, this) {}
 
   void Run();
   void Greet(int listener);
@@ -73,14 +74,14 @@ class DataPort {
   const uint16_t port_;
   const Clock::duration patience_;
   const std::vector<UniqueFd> listeners_;
-  const std::pair<Link, Link> stop_;
+  const std::pair<ControlSocket, ControlSocket> stop_;
   // Oldest first.
   std::list<Caller> callers_;
 
-  // Also guards what changes in a Booking.
+  // Also guards what changes in an Expectation.
   std::mutex mutex_;
   std::condition_variable admitted_;
-  std::map<uint32_t, Booking*> bookings_;
+  std::map<uint32_t, Expectation*> expectations_;
 
   std::jthread thread_;
 };

@@ -10,29 +10,29 @@
 
 namespace daglane::daemon {
 
-absl::StatusOr<std::unique_ptr<LineWatch>> LineWatch::Start(Lines lines,
-                                                            std::function<void(LineId)> on_end) {
-  ASSIGN_OR_RETURN(auto stop, Link::Pair());
-  return std::unique_ptr<LineWatch>(
-      new LineWatch(std::move(lines), std::move(stop), std::move(on_end)));
+absl::StatusOr<std::unique_ptr<ConnectionMonitor>> ConnectionMonitor::Start(
+    DataConnections connections, std::function<void(ConnectionId)> on_end) {
+  ASSIGN_OR_RETURN(auto stop, ControlSocket::Pair());
+  return std::unique_ptr<ConnectionMonitor>(
+      new ConnectionMonitor(std::move(connections), std::move(stop), std::move(on_end)));
 }
 
-void LineWatch::Cut() const {
-  for (const UniqueFd& socket : std::views::values(lines_)) shutdown(socket.get(), SHUT_RDWR);
+void ConnectionMonitor::Cut() const {
+  for (const UniqueFd& socket : std::views::values(connections_)) shutdown(socket.get(), SHUT_RDWR);
 }
 
-void LineWatch::Run(const std::function<void(LineId)>& on_end) const {
+void ConnectionMonitor::Run(const std::function<void(ConnectionId)>& on_end) const {
   std::vector<pollfd> watched;
   // A worker may end a link itself, and then says why.
-  for (const auto& [line, socket] : lines_)
-    watched.push_back(
-        {.fd = line.lane == LineId::kValues ? socket.get() : -1, .events = POLLRDHUP});
+  for (const auto& [connection_id, socket] : connections_)
+    watched.push_back({.fd = connection_id.lane == ConnectionId::kValues ? socket.get() : -1,
+                       .events = POLLRDHUP});
   watched.push_back({.fd = stop_.second.fd(), .events = POLLIN});
   while (poll(watched.data(), watched.size(), -1) <= 0) {
   }
   auto event = watched.begin();
-  for (const LineId& line : std::views::keys(lines_)) {
-    if (event++->revents != 0) return on_end(line);
+  for (const ConnectionId& connection_id : std::views::keys(connections_)) {
+    if (event++->revents != 0) return on_end(connection_id);
   }
 }
 

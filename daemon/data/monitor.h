@@ -11,26 +11,27 @@
 namespace daglane::daemon {
 
 // It holds the sockets, so a worker's death does not end them, and is reported for what it is.
-class LineWatch {
+class ConnectionMonitor {
  public:
   // `on_end` is called at most once, on a thread of this object's.
-  static absl::StatusOr<std::unique_ptr<LineWatch>> Start(Lines lines,
-                                                          std::function<void(LineId)> on_end);
-  ~LineWatch() { stop_.first.Shutdown(); }
+  static absl::StatusOr<std::unique_ptr<ConnectionMonitor>> Start(
+      DataConnections connections, std::function<void(ConnectionId)> on_end);
+  ~ConnectionMonitor() { stop_.first.Shutdown(); }
 
   // Ends the connections, which frees whoever is waiting on one.
   void Cut() const;
 
  private:
-  LineWatch(Lines lines, std::pair<Link, Link> stop, std::function<void(LineId)> on_end)
-      : lines_(std::move(lines)),
+  ConnectionMonitor(DataConnections connections, std::pair<ControlSocket, ControlSocket> stop,
+                    std::function<void(ConnectionId)> on_end)
+      : connections_(std::move(connections)),
         stop_(std::move(stop)),
-        thread_(&LineWatch::Run, this, std::move(on_end)) {}
+        thread_(&ConnectionMonitor::Run, this, std::move(on_end)) {}
 
-  void Run(const std::function<void(LineId)>& on_end) const;
+  void Run(const std::function<void(ConnectionId)>& on_end) const;
 
-  const Lines lines_;
-  const std::pair<Link, Link> stop_;
+  const DataConnections connections_;
+  const std::pair<ControlSocket, ControlSocket> stop_;
   std::jthread thread_;
 };
 

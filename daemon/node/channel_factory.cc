@@ -12,7 +12,7 @@
 namespace daglane::daemon {
 namespace {
 
-using Channel = internal::Layout::Channel;
+using Channel = internal::NodePlan::Channel;
 using Endpoint = internal::Wiring::Endpoint;
 
 // Where tensors travel apart, the channel in host memory carries only the rest of each value.
@@ -23,13 +23,13 @@ struct ChannelResources {
   UniqueFd file;
   UniqueFd socket;
   // The writer's and the reader's.
-  std::pair<Link, Link> links;
+  std::pair<ControlSocket, ControlSocket> links;
 };
 
 struct Resources {
   // Both are by actor.
   absl::flat_hash_map<int, std::shared_ptr<Doorbell>> doorbells;
-  absl::flat_hash_map<int, std::shared_ptr<Doorbell>> pumps;
+  absl::flat_hash_map<int, std::shared_ptr<Doorbell>> progress_threads;
   absl::flat_hash_map<int, ChannelResources> channels;
 };
 
@@ -56,9 +56,10 @@ absl::StatusOr<UniqueFd> CreateFile(const v1::Channel& channel, const Account& a
                                 account);
 }
 
-absl::Status CreateChannel(const internal::Layout& layout, int index, const Lines& lines,
-                           const Account& account, Resources& resources) {
-  const Channel& channel = layout.channels().at(index);
+absl::Status CreateChannel(const internal::NodePlan& node_plan, int index,
+                           const DataConnections& connections, const Account& account,
+                           Resources& resources) {
+  const Channel& channel = node_plan.channels().at(index);
   ChannelResources& created = resources.channels[index];
   if (channel.plan().transport() == v1::TRANSPORT_INTRA_PROCESS) return absl::OkStatus();
   const bool crosses = !channel.far_node().empty();
@@ -66,19 +67,19 @@ absl::Status CreateChannel(const internal::Layout& layout, int index, const Line
     ASSIGN_OR_RETURN(created.file, CreateFile(channel.plan(), account));
   }
   if (!crosses && NeedsLink(channel)) {
-    ASSIGN_OR_RETURN(created.links, Link::Pair());
+    ASSIGN_OR_RETURN(created.links, ControlSocket::Pair());
   }
-  for (const LineId& line : LinesOf(layout, index)) {
-    ASSIGN_OR_RETURN(UniqueFd socket, DuplicateFd(lines.at(line).get()));
-    if (line.lane == LineId::kValues) {
+  for (const ConnectionId& connection_id : ConnectionsOf(node_plan, index)) {
+    ASSIGN_OR_RETURN(UniqueFd socket, DuplicateFd(connections.at(connection_id).get()));
+    if (connection_id.lane == ConnectionId::kValues) {
       created.socket = std::move(socket);
     } else {
       (channel.written_here() ? created.links.first : created.links.second) =
-          Link(std::move(socket));
+          ControlSocket(std::move(socket));
     }
   }
-  if (crosses && !resources.pumps.contains(HolderOf(channel))) {
-    ASSIGN_OR_RETURN(resources.pumps[HolderOf(channel)], Doorbell::Create());
+  if (crosses && !resources.progress_threads.contains(HolderOf(channel))) {
+    ASSIGN_OR_RETURN(resources.progress_threads[HolderOf(channel)], Doorbell::Create());
   }
   return absl::OkStatus();
 }
@@ -87,9 +88,9 @@ absl::Status CreateChannel(const internal::Layout& layout, int index, const Line
 class Packer {
  public:
   // `placement` is null for the client.
-  Packer(const internal::Layout& layout, const Resources& resources, int actor,
+  Packer(const internal::NodePlan& node_plan, const Resources& resources, int actor,
          const internal::Install& install, const v1::Placement* placement)
-      : layout_(layout),
+      : node_plan_(node_plan),
         resources_(resources),
         actor_(actor),
         install_(install),
@@ -109,7 +110,8 @@ class Packer {
         if (peer.has_channel()) AddEnd(peer.channel(), /*writes=*/false);
       }
     }
-    if (resources_.pumps.contains(actor_)) wiring_.set_pump(PumpOf(actor_));
+    if (resources_.progress_threads.contains(actor_))
+      wiring_.set_progress_thread(ProgressThreadOf(actor_));
     wiring_.set_num_doorbells(static_cast<int>(doorbells_.size()));
     doorbell_fds_.insert(doorbell_fds_.end(), end_fds_.begin(), end_fds_.end());
     return {std::move(wiring_), {.fds = std::move(doorbell_fds_)}};
@@ -124,7 +126,7 @@ class Packer {
   }
 
   int DoorbellOf(int actor) { return PositionOf(*resources_.doorbells.at(actor)); }
-  int PumpOf(int actor) { return PositionOf(*resources_.pumps.at(actor)); }
+  int ProgressThreadOf(int actor) { return PositionOf(*resources_.progress_threads.at(actor)); }
 
   // Says whether there is one to pass.
   bool Pass(int fd) {
@@ -133,7 +135,7 @@ class Packer {
   }
 
   void AddEnd(int index, bool writes) {
-    const Channel& channel = layout_.channels().at(index);
+    const Channel& channel = node_plan_.channels().at(index);
     const v1::Channel& planned = channel.plan();
     Endpoint& endpoint = *wiring_.add_endpoints();
     endpoint.set_channel(index);
@@ -154,7 +156,7 @@ class Packer {
       if (!writes) endpoint.add_peers(DoorbellOf(planned.writer()));
       if (writes) AddReaders(planned, *endpoint.mutable_peers());
     } else {
-      endpoint.add_peers(writes ? DoorbellOf(actor_) : PumpOf(HolderOf(channel)));
+      endpoint.add_peers(writes ? DoorbellOf(actor_) : ProgressThreadOf(HolderOf(channel)));
       if (HolderOf(channel) == actor_ && Pass(resources.socket.get())) {
         endpoint.mutable_connection()->set_from_client(planned.writer() == kClient);
         if (!writes) AddReaders(planned, *endpoint.mutable_connection()->mutable_readers());
@@ -177,7 +179,7 @@ class Packer {
     endpoint.set_peer_rank(writes ? channel.reader_rank() : channel.writer_rank());
   }
 
-  const internal::Layout& layout_;
+  const internal::NodePlan& node_plan_;
   const Resources& resources_;
   int actor_;
   const internal::Install& install_;
@@ -191,32 +193,35 @@ class Packer {
 
 }  // namespace
 
-std::vector<LineId> LinesOf(const internal::Layout& layout, int channel) {
-  const Channel& laid = layout.channels().at(channel);
+std::vector<ConnectionId> ConnectionsOf(const internal::NodePlan& node_plan, int channel) {
+  const Channel& laid = node_plan.channels().at(channel);
   if (laid.far_node().empty()) return {};
-  std::vector<LineId> lines = {{layout.graph(), channel, LineId::kValues}};
-  if (NeedsLink(laid)) lines.push_back({layout.graph(), channel, LineId::kLink});
-  return lines;
+  std::vector<ConnectionId> connections = {
+      {node_plan.deployment(), channel, ConnectionId::kValues}};
+  if (NeedsLink(laid))
+    connections.push_back({node_plan.deployment(), channel, ConnectionId::kLink});
+  return connections;
 }
 
-absl::StatusOr<WiredPart> Wire(const internal::Layout& layout, std::span<const WorkerPtr> workers,
-                               const Lines& lines, const std::shared_ptr<Doorbell>& client,
-                               const Account& account) {
+absl::StatusOr<WiredPart> Wire(const internal::NodePlan& node_plan,
+                               std::span<const WorkerPtr> workers,
+                               const DataConnections& connections,
+                               const std::shared_ptr<Doorbell>& client, const Account& account) {
   const auto resources = std::make_shared<Resources>();
-  if (layout.has_feeder()) resources->doorbells[kClient] = client;
-  for (int i = 0; i < layout.members_size(); ++i)
-    resources->doorbells[layout.members(i).actor()] = workers[i]->doorbell();
-  for (const auto& [index, channel] : layout.channels())
+  if (node_plan.has_feeder()) resources->doorbells[kClient] = client;
+  for (int i = 0; i < node_plan.members_size(); ++i)
+    resources->doorbells[node_plan.members(i).actor()] = workers[i]->doorbell();
+  for (const auto& [index, channel] : node_plan.channels())
     RETURN_IF_ERROR(Within("the channel of " + Quote(channel.value()),
-                           CreateChannel(layout, index, lines, account, *resources)));
+                           CreateChannel(node_plan, index, connections, account, *resources)));
   auto pack = [&](int actor, const internal::Install& install, const v1::Placement* placement) {
-    WiredPart::Process process = Packer(layout, *resources, actor, install, placement).Pack();
+    WiredPart::Process process = Packer(node_plan, *resources, actor, install, placement).Pack();
     process.descriptors.keeper = resources;
     return process;
   };
   WiredPart wired;
-  if (layout.has_feeder()) wired.feeder = pack(kClient, layout.feeder(), nullptr);
-  for (const internal::Layout::Member& member : layout.members())
+  if (node_plan.has_feeder()) wired.feeder = pack(kClient, node_plan.feeder(), nullptr);
+  for (const internal::NodePlan::Member& member : node_plan.members())
     wired.members.push_back(pack(member.actor(), member.install(), &member.placement()));
   return wired;
 }

@@ -1,4 +1,5 @@
-// Creates the channels of one node's layout, and works out what each process needs to join them.
+// Creates the channels of one node's share of a plan, and works out what each process needs to join
+// them.
 #pragma once
 
 #include <span>
@@ -22,13 +23,14 @@ struct WiredPart {
   std::vector<Process> members;
 };
 
-// The connections that a channel of the layout needs, if any.
-std::vector<LineId> LinesOf(const internal::Layout& layout, int channel);
+// The connections that a channel of the node plan needs, if any.
+std::vector<ConnectionId> ConnectionsOf(const internal::NodePlan& node_plan, int channel);
 
-// `workers` are in the order of the layout's members, and `lines` has all that its channels need.
-// `client` is the feeder's doorbell, if that is on this node.
-absl::StatusOr<WiredPart> Wire(const internal::Layout& layout, std::span<const WorkerPtr> workers,
-                               const Lines& lines, const std::shared_ptr<Doorbell>& client,
-                               const Account& account);
+// `workers` are in the order of the node plan's members, and `connections` has all that its
+// channels need. `client` is the feeder's doorbell, if that is on this node.
+absl::StatusOr<WiredPart> Wire(const internal::NodePlan& node_plan,
+                               std::span<const WorkerPtr> workers,
+                               const DataConnections& connections,
+                               const std::shared_ptr<Doorbell>& client, const Account& account);
 
 }  // namespace daglane::daemon

@@ -1,4 +1,4 @@
-// The daemon's side of one part's Panel.
+// The daemon's side of one part's SharedCounters.
 #pragma once
 
 #include <memory>
@@ -11,43 +11,44 @@
 namespace daglane::daemon {
 
 // For one thread.
-class Instruments {
+class CounterReader {
  public:
-  // Makes the panel, and adds it and the budget to each process's wiring.
-  static absl::StatusOr<Instruments> Fit(const internal::Layout& layout, const Account& account,
-                                         WiredPart& wired);
+  // Makes the shared counters, and adds them and the budget to each process's wiring.
+  static absl::StatusOr<CounterReader> Create(const internal::NodePlan& node_plan,
+                                              const Account& account, WiredPart& wired);
 
-  // `workers` are in the order of the layout's members.
+  // `workers` are in the order of the node plan's members.
   internal::Observation Observe(const internal::Observe& order, std::span<const WorkerPtr> workers);
 
-  void Impose(const internal::Limit& limit) const;
+  void SetDeadline(const internal::Limit& limit) const;
 
  private:
-  // One for each meter.
+  // One for each process.
   struct Process {
     int actor;
     // Among the members, or nothing for the feeder.
     std::optional<size_t> member;
-    uint32_t first_tally;
+    uint32_t first_channel_end;
     // Each end's channel, and whether it writes.
     std::vector<std::pair<int, bool>> ends;
     uint64_t dropped = 0;
   };
 
-  Instruments(uint32_t graph, Account account) : graph_(graph), account_(std::move(account)) {}
+  CounterReader(uint32_t deployment, Account account)
+      : deployment_(deployment), account_(std::move(account)) {}
 
-  void Enrol(int actor, std::optional<size_t> member, internal::Wiring& wiring);
+  void AddProcess(int actor, std::optional<size_t> member, internal::Wiring& wiring);
   internal::Reading Read(size_t index, std::span<const WorkerPtr> workers) const;
-  void ReadActivity(const Meter& meter, const WorkerProcess& worker,
+  void ReadActivity(const ProcessCounters& process_counters, const WorkerProcess& worker,
                     internal::Reading& reading) const;
   absl::Status StartTracing();
   void TakeEvents(size_t index, v1::TraceResponse& trace);
 
-  uint32_t graph_;
+  uint32_t deployment_;
   Account account_;
-  std::shared_ptr<Panel> panel_;
+  std::shared_ptr<SharedCounters> shared_counters_;
   std::vector<Process> processes_;
-  uint32_t num_tallies_ = 0;
+  uint32_t num_channel_ends_ = 0;
   bool has_rings_ = false;
   int64_t traced_until_ = 0;
 };

@@ -30,7 +30,7 @@ void LocalPart::Send(internal::Order order) {
   if (!order.has_end()) return orders_.Push(std::move(order));
   if (order.end().for_good()) ended_for_good_ = true;
   End(/*cut=*/false);
-  // This thread may be the line watch's own, so the part's thread vacates.
+  // This thread may be the connection monitor's own, so the part's thread releases the resources.
   orders_.Push({});
 }
 
@@ -55,9 +55,9 @@ void LocalPart::End(bool cut) {
   if (ended_.exchange(true)) return;
   feeder_.reset();
   internal::Command command;
-  command.set_uninstall(graph_);
+  command.set_uninstall(deployment_);
   for (const WorkerPtr& worker : installed_) worker->Send(command);
-  if (cut && lines_ != nullptr) lines_->Cut();
+  if (cut && monitor_ != nullptr) monitor_->Cut();
 }
 
 void LocalPart::Run() {
@@ -65,10 +65,10 @@ void LocalPart::Run() {
     if (order->has_observe()) {
       report_(Observe(order->observe()));
     } else if (order->has_limit()) {
-      if (instruments_) instruments_->Impose(order->limit());
-    } else if (const absl::StatusOr<Answer> answer = ended_ ? CallCancelled() : Obey(*order);
+      if (counter_reader_) counter_reader_->SetDeadline(order->limit());
+    } else if (const absl::StatusOr<Answer> answer = ended_ ? CallCancelled() : HandleOrder(*order);
                ended_) {
-      Vacate();
+      ReleaseResources();
     } else if (answer.ok()) {
       internal::Report report;
       *report.mutable_answer() = *answer;
@@ -77,36 +77,36 @@ void LocalPart::Run() {
       report_(Explain(answer.status()));
     }
   }
-  Vacate();
-  allowance_.reset();
-  host_.actors().Stop(declared_);
+  ReleaseResources();
+  reservation_.reset();
+  resources_.actors().Stop(declared_);
   files_.reset();
-  host_.Evict(*this);
+  resources_.Unregister(*this);
 }
 
-// Frees what only a running graph needs. The panel stays, for the end of a trace.
-void LocalPart::Vacate() {
-  booking_.reset();
-  if (ended_for_good_ && allowance_ != nullptr) allowance_->Forfeit();
+// Frees what only a running graph needs. The shared counters stay, for the end of a trace.
+void LocalPart::ReleaseResources() {
+  expectation_.reset();
+  if (ended_for_good_ && reservation_ != nullptr) reservation_->Release();
   std::unique_lock lock(mutex_);
-  const std::unique_ptr<LineWatch> dropped = std::move(lines_);
+  const std::unique_ptr<ConnectionMonitor> dropped = std::move(monitor_);
   lock.unlock();
 }
 
 internal::Report LocalPart::Observe(const internal::Observe& order) {
   internal::Report report;
-  if (instruments_) *report.mutable_observation() = instruments_->Observe(order, Workers());
+  if (counter_reader_) *report.mutable_observation() = counter_reader_->Observe(order, Workers());
   report.mutable_observation()->set_serial(order.serial());
   return report;
 }
 
 internal::Report LocalPart::Explain(const absl::Status& failure) const {
   internal::Report report;
-  // A worker's death fails its commands before the news of it comes.
-  for (const Seat& seat : seats_) {
-    if (seat.occupant->worker() == seat.worker) continue;
-    (*report.mutable_actors())[seat.actor] = seat.occupant->Describe();
-    report.mutable_death()->set_actor(seat.actor);
+  // A worker's death fails its commands before it is reported.
+  for (const LocalActor& local_actor : local_actors_) {
+    if (local_actor.supervised->worker() == local_actor.worker) continue;
+    (*report.mutable_actors())[local_actor.actor] = local_actor.supervised->Describe();
+    report.mutable_death()->set_actor(local_actor.actor);
     report.mutable_death()->set_cause("it is being restarted.");
     report.mutable_death()->set_is_restarting(true);
   }
@@ -117,23 +117,23 @@ internal::Report LocalPart::Explain(const absl::Status& failure) const {
 }
 
 std::vector<WorkerPtr> LocalPart::Workers() const {
-  std::vector<WorkerPtr> workers(seats_.size());
-  std::ranges::transform(seats_, workers.begin(), &Seat::worker);
+  std::vector<WorkerPtr> workers(local_actors_.size());
+  std::ranges::transform(local_actors_, workers.begin(), &LocalActor::worker);
   return workers;
 }
 
-absl::StatusOr<LocalPart::Answer> LocalPart::Obey(internal::Order& order) try {
+absl::StatusOr<LocalPart::Answer> LocalPart::HandleOrder(internal::Order& order) try {
   if (order.has_install()) return Install();
   if (order.has_introduce()) {
     RETURN_IF_ERROR(Introduce(order.introduce()));
     return Answer();
   }
-  layout_ = std::move(*order.mutable_start());
-  RETURN_IF_ERROR(host_.Admit(*this, layout_));
-  allowance_ = host_.AllowanceOf(layout_.instance());
-  ASSIGN_OR_RETURN(files_, host_.files().Find(layout_.files()));
+  node_plan_ = std::move(*order.mutable_start());
+  RETURN_IF_ERROR(resources_.Register(*this, node_plan_));
+  reservation_ = resources_.ReservationOf(node_plan_.instance());
+  ASSIGN_OR_RETURN(files_, resources_.files().Find(node_plan_.files()));
   RETURN_IF_ERROR(Spawn());
-  Book();
+  ExpectConnections();
   ReportActors();
   RETURN_IF_ERROR(AwaitConstructors());
   ReportActors();
@@ -145,23 +145,24 @@ absl::StatusOr<LocalPart::Answer> LocalPart::Obey(internal::Order& order) try {
 
 absl::Status LocalPart::Spawn() {
   std::vector<ActorTable::Request> requests;
-  for (const internal::Layout::Member& member : layout_.members()) {
+  for (const internal::NodePlan::Member& member : node_plan_.members()) {
     if (!member.def().has_existing()) requests.push_back({member.def(), member.placement()});
   }
-  absl::Status spawned = host_.actors().Start(requests, echo_, files_, declared_);
-  std::vector<Seat> seats;
-  for (auto next = declared_.begin(); const internal::Layout::Member& member : layout_.members()) {
+  absl::Status spawned = resources_.actors().Start(requests, echo_, files_, declared_);
+  std::vector<LocalActor> local_actors;
+  for (auto next = declared_.begin();
+       const internal::NodePlan::Member& member : node_plan_.members()) {
     const absl::StatusOr<ActorPtr> actor =
         member.def().has_existing()
-            ? host_.actors().Find(member.def().existing(), member.instance())
+            ? resources_.actors().Find(member.def().existing(), member.instance())
         : next == declared_.end() ? absl::StatusOr<ActorPtr>(spawned)
                                   : *next++;
     if (!actor.ok()) return AtActor(member.actor(), actor.status());
-    seats.push_back({member.actor(), *actor, (*actor)->worker()});
+    local_actors.push_back({member.actor(), *actor, (*actor)->worker()});
   }
   const std::scoped_lock lock(mutex_);
-  graph_ = layout_.graph();
-  seats_ = std::move(seats);
+  deployment_ = node_plan_.deployment();
+  local_actors_ = std::move(local_actors);
   return spawned;
 }
 
@@ -172,21 +173,21 @@ absl::Status LocalPart::AwaitConstructors() {
     const std::scoped_lock lock(mutex_);
     return ended_ || early_death_;
   };
-  for (const Seat& seat : seats_) {
-    if (!AwaitReply(seat.worker->constructed(), interrupted).ok()) break;
+  for (const LocalActor& local_actor : local_actors_) {
+    if (!AwaitReply(local_actor.worker->constructed(), interrupted).ok()) break;
   }
-  for (int i = 0; i < layout_.members_size(); ++i) {
-    const Reply& reply = seats_[i].worker->constructed();
+  for (int i = 0; i < node_plan_.members_size(); ++i) {
+    const Reply& reply = local_actors_[i].worker->constructed();
     if (reply.wait_for(Clock::duration()) != std::future_status::ready || !IsError(reply.get()))
       continue;
     // Its worker is exiting, and only then is it known whether another takes its place.
-    if (seats_[i].occupant->Describe().restarts() != 0)
-      AwaitReply(seats_[i].worker->Send({}), cut_short_).IgnoreError();
+    if (local_actors_[i].supervised->Describe().restarts() != 0)
+      AwaitReply(local_actors_[i].worker->Send({}), cut_short_).IgnoreError();
     // An actor that was made apart from this graph has simply died, as far as the graph is
     // concerned.
     const absl::Status failure = ToStatus(reply.get());
-    return layout_.members(i).def().has_existing() ? absl::AbortedError(failure.message())
-                                                   : AtActor(seats_[i].actor, failure);
+    return node_plan_.members(i).def().has_existing() ? absl::AbortedError(failure.message())
+                                                      : AtActor(local_actors_[i].actor, failure);
   }
   std::unique_lock lock(mutex_);
   constructing_ = false;
@@ -197,91 +198,93 @@ absl::Status LocalPart::AwaitConstructors() {
 
 void LocalPart::ReportActors() {
   internal::Report report;
-  for (const Seat& seat : seats_)
-    (*report.mutable_actors())[seat.actor] = seat.occupant->Describe();
+  for (const LocalActor& local_actor : local_actors_)
+    (*report.mutable_actors())[local_actor.actor] = local_actor.supervised->Describe();
   report_(report);
 }
 
-// No node dials until every part has answered `start`, and so has booked.
-void LocalPart::Book() {
-  std::set<LineId> wanted;
-  for (const auto& [index, channel] : layout_.channels()) {
+// No node dials until every part has answered `start`, and so expects its connections.
+void LocalPart::ExpectConnections() {
+  std::set<ConnectionId> wanted;
+  for (const auto& [index, channel] : node_plan_.channels()) {
     if (channel.dial().empty())
-      std::ranges::copy(LinesOf(layout_, index), std::inserter(wanted, wanted.end()));
+      std::ranges::copy(ConnectionsOf(node_plan_, index), std::inserter(wanted, wanted.end()));
   }
-  if (!wanted.empty() && host_.data_port() != nullptr)
-    booking_.emplace(*host_.data_port(), graph_, layout_.secret(), std::move(wanted));
+  if (!wanted.empty() && resources_.data_listener() != nullptr)
+    expectation_.emplace(*resources_.data_listener(), deployment_, node_plan_.secret(),
+                         std::move(wanted));
 }
 
-absl::StatusOr<Lines> LocalPart::Connect() {
+absl::StatusOr<DataConnections> LocalPart::Connect() {
   // By node and address.
-  std::map<std::pair<std::string, std::string>, std::vector<LineId>> calls;
-  for (const auto& [index, channel] : layout_.channels()) {
+  std::map<std::pair<std::string, std::string>, std::vector<ConnectionId>> calls;
+  for (const auto& [index, channel] : node_plan_.channels()) {
     if (!channel.dial().empty())
-      std::ranges::copy(LinesOf(layout_, index),
+      std::ranges::copy(ConnectionsOf(node_plan_, index),
                         std::back_inserter(calls[{channel.far_node(), channel.dial()}]));
   }
-  Lines lines;
+  DataConnections connections;
   for (const auto& [callee, wanted] : calls) {
-    absl::StatusOr<Lines> made =
-        Dial(callee.second, wanted, layout_.secret(), host_.peer_timeout(), cut_short_);
+    absl::StatusOr<DataConnections> made =
+        Dial(callee.second, wanted, node_plan_.secret(), resources_.peer_timeout(), cut_short_);
     if (!made.ok()) {
-      return Within(absl::StrCat("node ", Quote(host_.node().name()),
+      return Within(absl::StrCat("node ", Quote(resources_.node().name()),
                                  " cannot connect to the data port of node ", Quote(callee.first),
                                  " at ", callee.second),
                     made.status());
     }
-    lines.merge(*made);
+    connections.merge(*made);
   }
-  if (booking_) {
-    ASSIGN_OR_RETURN(Lines answered, booking_->Await(cut_short_));
-    lines.merge(answered);
-    booking_.reset();
+  if (expectation_) {
+    ASSIGN_OR_RETURN(DataConnections answered, expectation_->Await(cut_short_));
+    connections.merge(answered);
+    expectation_.reset();
   }
-  return lines;
+  return connections;
 }
 
-absl::Status LocalPart::Watch(Lines lines) {
-  if (lines.empty()) return absl::OkStatus();
+absl::Status LocalPart::Watch(DataConnections connections) {
+  if (connections.empty()) return absl::OkStatus();
   std::map<int, std::string> far_nodes;
-  for (const auto& [line, socket] : lines) {
-    const internal::Layout::Channel& channel = layout_.channels().at(line.channel);
-    far_nodes[line.channel] = channel.far_node();
-    if (!channel.written_here()) EndWhenSilent(socket.get(), host_.peer_timeout());
+  for (const auto& [connection_id, socket] : connections) {
+    const internal::NodePlan::Channel& channel = node_plan_.channels().at(connection_id.channel);
+    far_nodes[connection_id.channel] = channel.far_node();
+    if (!channel.written_here()) EndWhenSilent(socket.get(), resources_.peer_timeout());
   }
   const std::scoped_lock lock(mutex_);
   ASSIGN_OR_RETURN(
-      lines_,
-      LineWatch::Start(std::move(lines), [this, far_nodes = std::move(far_nodes)](LineId line) {
+      monitor_,
+      ConnectionMonitor::Start(std::move(connections), [this, far_nodes = std::move(far_nodes)](
+                                                           ConnectionId connection_id) {
         if (!ended_)
-          report_(LossOf(far_nodes.at(line.channel),
-                         "its connection to node " + Quote(host_.node().name()) + " broke."));
+          report_(LossOf(far_nodes.at(connection_id.channel),
+                         "its connection to node " + Quote(resources_.node().name()) + " broke."));
       }));
   return absl::OkStatus();
 }
 
 absl::StatusOr<LocalPart::Answer> LocalPart::Install() {
-  ASSIGN_OR_RETURN(Lines lines, Connect());
+  ASSIGN_OR_RETURN(DataConnections connections, Connect());
   const std::vector<WorkerPtr> workers = Workers();
-  ASSIGN_OR_RETURN(const Account account, allowance_->Renew());
-  ASSIGN_OR_RETURN(WiredPart wired, Wire(layout_, workers, lines, client_, account));
-  ASSIGN_OR_RETURN(instruments_, Instruments::Fit(layout_, account, wired));
-  RETURN_IF_ERROR(Watch(std::move(lines)));
-  internal::Layout layout = std::exchange(layout_, {});
+  ASSIGN_OR_RETURN(const Account account, reservation_->Renew());
+  ASSIGN_OR_RETURN(WiredPart wired, Wire(node_plan_, workers, connections, client_, account));
+  ASSIGN_OR_RETURN(counter_reader_, CounterReader::Create(node_plan_, account, wired));
+  RETURN_IF_ERROR(Watch(std::move(connections)));
+  internal::NodePlan node_plan = std::exchange(node_plan_, {});
 
   // Each actor, its reply, and the communicators whose invitations that may hold.
   std::vector<std::tuple<int, Reply, std::vector<int>>> replies;
-  for (int i = 0; i < layout.members_size(); ++i) {
+  for (int i = 0; i < node_plan.members_size(); ++i) {
     internal::Command command;
     internal::Install& install = *command.mutable_install() =
-        std::move(*layout.mutable_members(i)->mutable_install());
+        std::move(*node_plan.mutable_members(i)->mutable_install());
     if (install.program().steps().empty() && install.ranks().empty()) continue;
     *install.mutable_wiring() = std::move(wired.members[i].wiring);
     std::vector<int> communicators(install.ranks_size());
     std::ranges::transform(install.ranks(), communicators.begin(), &internal::Rank::communicator);
     const std::scoped_lock lock(mutex_);
     if (ended_) return CallCancelled();
-    replies.emplace_back(seats_[i].actor,
+    replies.emplace_back(local_actors_[i].actor,
                          workers[i]->Send(command, {}, std::move(wired.members[i].descriptors)),
                          std::move(communicators));
     installed_.push_back(workers[i]);
@@ -295,7 +298,7 @@ absl::StatusOr<LocalPart::Answer> LocalPart::Install() {
     }
   }
   const std::scoped_lock lock(mutex_);
-  if (!ended_ && layout.has_feeder()) feeder_ = std::move(wired.feeder);
+  if (!ended_ && node_plan.has_feeder()) feeder_ = std::move(wired.feeder);
   return answer;
 }
 
@@ -322,17 +325,17 @@ absl::Status LocalPart::Introduce(const internal::Introduce& introduction) {
 
 void LocalPart::OnDeath(const WorkerProcess& worker, const Death& death) {
   std::unique_lock lock(mutex_);
-  const auto seat =
-      std::ranges::find(seats_, &worker, [](const Seat& each) { return each.worker.get(); });
-  if (seat == seats_.end()) return;
+  const auto local_actor = std::ranges::find(
+      local_actors_, &worker, [](const LocalActor& each) { return each.worker.get(); });
+  if (local_actor == local_actors_.end()) return;
   internal::Report report;
-  (*report.mutable_actors())[seat->actor] = seat->occupant->Describe();
-  internal::Report::Death& news = *report.mutable_death();
-  news.set_actor(seat->actor);
-  news.set_cause(ToUtf8(death.cause));
-  news.set_is_restarting(death.is_replaced);
-  news.set_last_output(death.last_output);
-  if (death.activity.graph == graph_) news.set_task(death.activity.task);
+  (*report.mutable_actors())[local_actor->actor] = local_actor->supervised->Describe();
+  internal::Report::Death& reported = *report.mutable_death();
+  reported.set_actor(local_actor->actor);
+  reported.set_cause(ToUtf8(death.cause));
+  reported.set_is_restarting(death.is_replaced);
+  reported.set_last_output(death.last_output);
+  if (death.activity.deployment == deployment_) reported.set_task(death.activity.task);
   if (constructing_) {
     if (!early_death_) early_death_ = std::move(report);
     return;
@@ -349,10 +352,12 @@ void LocalPart::OnNotice(const Value& value) {
 
 void LocalPart::OnDrain() {
   internal::Report report;
-  *report.mutable_draining() = LossOf(host_.node().name(), "its daemon is stopping.").loss();
+  *report.mutable_draining() = LossOf(resources_.node().name(), "its daemon is stopping.").loss();
   report_(report);
 }
 
-void LocalPart::OnShutdown() { report_(LossOf(host_.node().name(), "its daemon is stopping.")); }
+void LocalPart::OnShutdown() {
+  report_(LossOf(resources_.node().name(), "its daemon is stopping."));
+}
 
 }  // namespace daglane::daemon

@@ -18,12 +18,12 @@
 namespace daglane::daemon {
 
 // A thread of its own carries out the orders, except that `end` takes effect at once.
-class LocalPart final : public Part, private Tenant {
+class LocalPart final : public Part, private PartObserver {
  public:
   // `echo` may be null. So may `client`, the feeder's doorbell, if that is on another node.
-  LocalPart(Host& host, std::shared_ptr<LogOutlet> echo, std::shared_ptr<Doorbell> client,
-            Reporter report)
-      : host_(host),
+  LocalPart(NodeResources& resources, std::shared_ptr<LogForwarder> echo,
+            std::shared_ptr<Doorbell> client, Reporter report)
+      : resources_(resources),
         echo_(std::move(echo)),
         client_(std::move(client)),
         report_(std::move(report)),
@@ -40,10 +40,10 @@ class LocalPart final : public Part, private Tenant {
  private:
   using Answer = internal::Report::Answer;
 
-  struct Seat {
+  struct LocalActor {
     // Its position in the plan.
     int actor;
-    ActorPtr occupant;
+    ActorPtr supervised;
     // The one that it had when the part started.
     WorkerPtr worker;
   };
@@ -55,50 +55,51 @@ class LocalPart final : public Part, private Tenant {
   void OnShutdown() override;
 
   void Run();
-  void Vacate();
+  void ReleaseResources();
   internal::Report Observe(const internal::Observe& order);
   internal::Report Explain(const absl::Status& failure) const;
   std::vector<WorkerPtr> Workers() const;
-  absl::StatusOr<Answer> Obey(internal::Order& order);
+  absl::StatusOr<Answer> HandleOrder(internal::Order& order);
   absl::Status Spawn();
   absl::Status AwaitConstructors();
   void ReportActors();
-  void Book();
-  absl::StatusOr<Lines> Connect();
-  absl::Status Watch(Lines lines);
+  void ExpectConnections();
+  absl::StatusOr<DataConnections> Connect();
+  absl::Status Watch(DataConnections connections);
   absl::StatusOr<Answer> Install();
   absl::Status AwaitInstalled(int actor, const Reply& reply);
   absl::Status Introduce(const internal::Introduce& introduction);
   void End(bool cut);
 
-  Host& host_;
-  const std::shared_ptr<LogOutlet> echo_;
+  NodeResources& resources_;
+  const std::shared_ptr<LogForwarder> echo_;
   const std::shared_ptr<Doorbell> client_;
   const Reporter report_;
   const Cancelled cut_short_ = [this] { return ended_.load(); };
-  Queue<internal::Order> orders_;
+  BlockingQueue<internal::Order> orders_;
 
-  // Only the part's thread uses these. The layout, which may be large, goes once it is installed.
-  internal::Layout layout_;
+  // Only the part's thread uses these. The node plan, which may be large, goes once it is
+  // installed.
+  internal::NodePlan node_plan_;
   TreePtr files_;
-  std::optional<DataPort::Booking> booking_;
+  std::optional<DataListener::Expectation> expectation_;
   std::vector<ActorPtr> declared_;
-  std::shared_ptr<Allowance> allowance_;
-  std::optional<Instruments> instruments_;
+  std::shared_ptr<ShmReservation> reservation_;
+  std::optional<CounterReader> counter_reader_;
 
   // Held to change what follows. The part's thread reads without it what only it changes.
   std::mutex mutex_;
   std::atomic<bool> ended_ = false;
   std::atomic<bool> ended_for_good_ = false;
-  uint32_t graph_ = 0;
-  // In the order of the layout's members.
-  std::vector<Seat> seats_;
+  uint32_t deployment_ = 0;
+  // In the order of the node plan's members.
+  std::vector<LocalActor> local_actors_;
   // While constructors run, a death is held back, since a constructor's error says more.
   bool constructing_ = true;
   std::optional<internal::Report> early_death_;
   std::vector<WorkerPtr> installed_;
   std::optional<WiredPart::Process> feeder_;
-  std::unique_ptr<LineWatch> lines_;
+  std::unique_ptr<ConnectionMonitor> monitor_;
 
   std::once_flag joined_;
   std::jthread thread_;

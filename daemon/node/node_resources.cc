@@ -8,72 +8,73 @@
 
 namespace daglane::daemon {
 
-Host::Host(Options options)
+NodeResources::NodeResources(Options options)
     : options_(std::move(options)),
       files_(options_.cache),
       actors_(
           [this](const WorkerProcess& worker, const Death& death) {
             const std::scoped_lock lock(mutex_);
-            for (const Tenancy& each : std::views::values(tenants_))
-              each.tenant->OnDeath(worker, death);
+            for (const Registration& each : std::views::values(parts_))
+              each.observer->OnDeath(worker, death);
           },
-          [this](uint32_t graph, const Value& value) {
+          [this](uint32_t deployment, const Value& value) {
             const std::scoped_lock lock(mutex_);
-            if (const auto found = tenants_.find(graph); found != tenants_.end())
-              found->second.tenant->OnNotice(value);
+            if (const auto found = parts_.find(deployment); found != parts_.end())
+              found->second.observer->OnNotice(value);
           }) {}
 
-std::shared_ptr<Allowance> Host::AllowanceOf(uint32_t instance) {
+std::shared_ptr<ShmReservation> NodeResources::ReservationOf(uint32_t instance) {
   const std::scoped_lock lock(mutex_);
-  std::erase_if(allowances_, [](const auto& entry) { return entry.second.expired(); });
-  std::shared_ptr<Allowance> allowance = allowances_[instance].lock();
-  if (allowance == nullptr)
-    allowances_[instance] = allowance = std::make_shared<Allowance>(budget());
-  return allowance;
+  std::erase_if(reservations_, [](const auto& entry) { return entry.second.expired(); });
+  std::shared_ptr<ShmReservation> reservation = reservations_[instance].lock();
+  if (reservation == nullptr)
+    reservations_[instance] = reservation = std::make_shared<ShmReservation>(budget());
+  return reservation;
 }
 
-absl::Status Host::Admit(Tenant& tenant, const internal::Layout& layout) {
-  Tenancy tenancy{&tenant, layout.name(), layout.sequence()};
-  for (const internal::Layout::Member& member : layout.members()) {
-    if (!member.install().ranks().empty()) tenancy.ranked.insert(member.placement().name());
+absl::Status NodeResources::Register(PartObserver& observer, const internal::NodePlan& node_plan) {
+  Registration registration{&observer, node_plan.name(), node_plan.execution_order()};
+  for (const internal::NodePlan::Member& member : node_plan.members()) {
+    if (!member.install().ranks().empty()) registration.ranked.insert(member.placement().name());
   }
   const std::scoped_lock lock(mutex_);
   if (draining_)
     return absl::UnavailableError("the daemon of node " + Quote(node().name()) + " is stopping.");
-  for (const Tenancy& other : std::views::values(tenants_)) {
-    if (other.sequence == tenancy.sequence || other.tenant->ended()) continue;
-    const auto shared = std::ranges::find_first_of(tenancy.ranked, other.ranked);
-    if (shared == tenancy.ranked.end()) continue;
+  for (const Registration& other : std::views::values(parts_)) {
+    if (other.execution_order == registration.execution_order || other.observer->ended()) continue;
+    const auto shared = std::ranges::find_first_of(registration.ranked, other.ranked);
+    if (shared == registration.ranked.end()) continue;
     return BadGraph("", "the actor ", Quote(*shared), " is in a communicator of graph ",
                     Quote(other.name),
                     ", whose executions another process puts in order, so the two graphs could "
                     "deadlock. Compile both from one client, or publish both through one daemon.");
   }
   // Like a GPU that has just been taken, this calls for another try.
-  const bool is_new = tenants_.emplace(layout.graph(), std::move(tenancy)).second;
+  const bool is_new = parts_.emplace(node_plan.deployment(), std::move(registration)).second;
   return is_new ? absl::OkStatus() : absl::OutOfRangeError("another graph has the same number.");
 }
 
-void Host::Evict(const Tenant& tenant) {
+void NodeResources::Unregister(const PartObserver& observer) {
   const std::scoped_lock lock(mutex_);
-  std::erase_if(tenants_, [&](const auto& entry) { return entry.second.tenant == &tenant; });
+  std::erase_if(parts_, [&](const auto& entry) { return entry.second.observer == &observer; });
 }
 
-void Host::Drain() {
+void NodeResources::Drain() {
   const std::scoped_lock lock(mutex_);
   draining_ = true;
-  for (const Tenancy& each : std::views::values(tenants_)) each.tenant->OnDrain();
+  for (const Registration& each : std::views::values(parts_)) each.observer->OnDrain();
 }
 
-bool Host::AllTenantsHaveEnded() {
+bool NodeResources::AllPartsHaveEnded() {
   const std::scoped_lock lock(mutex_);
-  return std::ranges::all_of(std::views::values(tenants_), &Tenant::ended, &Tenancy::tenant);
+  return std::ranges::all_of(std::views::values(parts_), &PartObserver::ended,
+                             &Registration::observer);
 }
 
-std::vector<ActorPtr> Host::Shutdown() {
+std::vector<ActorPtr> NodeResources::Shutdown() {
   std::vector<ActorPtr> actors = actors_.Seal();
   const std::scoped_lock lock(mutex_);
-  for (const Tenancy& each : std::views::values(tenants_)) each.tenant->OnShutdown();
+  for (const Registration& each : std::views::values(parts_)) each.observer->OnShutdown();
   return actors;
 }
 

@@ -18,9 +18,9 @@
 namespace daglane::daemon {
 
 // A part of a graph that runs here. The host calls it from any thread, one call at a time.
-class Tenant {
+class PartObserver {
  public:
-  virtual ~Tenant() = default;
+  virtual ~PartObserver() = default;
 
   virtual bool ended() const = 0;
   // For every worker on the node.
@@ -31,48 +31,48 @@ class Tenant {
 };
 
 // Thread-safe.
-class Host {
+class NodeResources {
  public:
   struct Options {
     v1::Node node;
     // Null unless the daemon listens on TCP.
-    std::unique_ptr<DataPort> data_port;
+    std::unique_ptr<DataListener> data_listener;
     FileCache::Options cache;
     std::chrono::milliseconds peer_timeout;
-    std::shared_ptr<Budget> budget;
+    std::shared_ptr<ShmBudget> budget;
   };
 
-  explicit Host(Options options);
+  explicit NodeResources(Options options);
 
   const v1::Node& node() const { return options_.node; }
-  DataPort* data_port() const { return options_.data_port.get(); }
+  DataListener* data_listener() const { return options_.data_listener.get(); }
   std::chrono::milliseconds peer_timeout() const { return options_.peer_timeout; }
-  const std::shared_ptr<Budget>& budget() const { return options_.budget; }
+  const std::shared_ptr<ShmBudget>& budget() const { return options_.budget; }
   FileCache& files() { return files_; }
   ActorTable& actors() { return actors_; }
   const ActorTable& actors() const { return actors_; }
 
   // The same for every wiring of a graph, as long as one holds it.
-  std::shared_ptr<Allowance> AllowanceOf(uint32_t instance);
+  std::shared_ptr<ShmReservation> ReservationOf(uint32_t instance);
 
   // Refuses if another graph has a rank on one of the same actors, but no one feeder would order
   // the executions of both.
-  absl::Status Admit(Tenant& tenant, const internal::Layout& layout);
-  // Once this returns, the tenant gets no more calls.
-  void Evict(const Tenant& tenant);
+  absl::Status Register(PartObserver& observer, const internal::NodePlan& node_plan);
+  // Once this returns, the part gets no more calls.
+  void Unregister(const PartObserver& observer);
 
-  // Asks the tenants to finish what is in flight, and admits no more.
+  // Asks the parts to finish what is in flight, and admits no more.
   void Drain();
-  bool AllTenantsHaveEnded();
+  bool AllPartsHaveEnded();
 
-  // Tells the tenants, and returns the workers for the caller to stop. No more can start.
+  // Tells the parts, and returns the workers for the caller to stop. No more can start.
   std::vector<ActorPtr> Shutdown();
 
  private:
-  struct Tenancy {
-    Tenant* tenant;
+  struct Registration {
+    PartObserver* observer;
     std::string name;
-    std::string sequence;
+    std::string execution_order;
     // The actors that have a rank in a communicator.
     std::set<std::string> ranked;
   };
@@ -81,8 +81,8 @@ class Host {
   FileCache files_;
   std::mutex mutex_;
   // By graph.
-  std::map<uint32_t, Tenancy> tenants_;
-  std::map<uint32_t, std::weak_ptr<Allowance>> allowances_;
+  std::map<uint32_t, Registration> parts_;
+  std::map<uint32_t, std::weak_ptr<ShmReservation>> reservations_;
   bool draining_ = false;
   ActorTable actors_;
 };

@@ -11,10 +11,10 @@
 namespace daglane::daemon {
 
 // Thread-safe.
-class Allowance {
+class ShmReservation {
  public:
-  explicit Allowance(std::shared_ptr<Budget> budget) : budget_(std::move(budget)) {}
-  ~Allowance() { Forfeit(); }
+  explicit ShmReservation(std::shared_ptr<ShmBudget> budget) : budget_(std::move(budget)) {}
+  ~ShmReservation() { Release(); }
 
   // An empty account, in place of the last wiring's.
   absl::StatusOr<Account> Renew() {
@@ -24,7 +24,7 @@ class Allowance {
     return Account{budget_, *account_};
   }
 
-  void Forfeit() {
+  void Release() {
     const std::scoped_lock lock(mutex_);
     Close();
   }
@@ -34,7 +34,7 @@ class Allowance {
     if (const auto open = std::exchange(account_, std::nullopt)) budget_->CloseAccount(*open);
   }
 
-  const std::shared_ptr<Budget> budget_;
+  const std::shared_ptr<ShmBudget> budget_;
   std::mutex mutex_;
   std::optional<uint32_t> account_;
 };

@@ -10,7 +10,7 @@
 namespace daglane::daemon {
 
 absl::Status ActorTable::Start(std::span<const Request> requests,
-                               const std::shared_ptr<LogOutlet>& echo,
+                               const std::shared_ptr<LogForwarder>& echo,
                                const std::shared_ptr<const void>& keeper,
                                std::vector<ActorPtr>& started) {
   const std::scoped_lock starting(start_mutex_);
@@ -23,7 +23,7 @@ absl::Status ActorTable::Start(std::span<const Request> requests,
       return absl::AlreadyExistsError("there is already an actor called " +
                                       Quote(placement.name()) + ".");
     ASSIGN_OR_RETURN(ActorPtr actor,
-                     Actor::Start({def, placement, echo, keeper, on_death_, on_notice_}));
+                     SupervisedActor::Start({def, placement, echo, keeper, on_death_, on_notice_}));
     actors_.emplace(actor->name(), actor);
     started.push_back(std::move(actor));
   }
@@ -106,10 +106,10 @@ std::vector<ActorPtr> ActorTable::All() const {
   return {actors.begin(), actors.end()};
 }
 
-std::vector<std::shared_ptr<const ActorLog>> ActorTable::Logs(std::string_view name) const {
+std::vector<std::shared_ptr<const LogBuffer>> ActorTable::Logs(std::string_view name) const {
   const std::string prefix = absl::StrCat(name, "/");
-  std::map<std::string_view, std::shared_ptr<const ActorLog>> latest;
-  auto consider = [&](const std::shared_ptr<const ActorLog>& log) {
+  std::map<std::string_view, std::shared_ptr<const LogBuffer>> latest;
+  auto consider = [&](const std::shared_ptr<const LogBuffer>& log) {
     if (log->actor() == name || log->actor().starts_with(prefix)) latest[log->actor()] = log;
   };
   const std::scoped_lock lock(mutex_);

@@ -19,7 +19,7 @@ namespace daglane::daemon {
 class ActorTable {
  public:
   using DeathHandler = std::function<void(const WorkerProcess&, const Death&)>;
-  using NoticeHandler = std::function<void(uint32_t graph, const Value&)>;
+  using NoticeHandler = std::function<void(uint32_t deployment, const Value&)>;
 
   ActorTable(DeathHandler on_death, NoticeHandler on_notice)
       : on_death_(std::move(on_death)), on_notice_(std::move(on_notice)) {}
@@ -32,7 +32,7 @@ class ActorTable {
 
   // Starts actors in order, adding each to `started`, and waits for no constructor. If others have
   // taken their GPUs since they were placed, it starts none and fails with kOutOfRange.
-  absl::Status Start(std::span<const Request> requests, const std::shared_ptr<LogOutlet>& echo,
+  absl::Status Start(std::span<const Request> requests, const std::shared_ptr<LogForwarder>& echo,
                      const std::shared_ptr<const void>& keeper, std::vector<ActorPtr>& started);
 
   // Refuses to start any more, and returns those that there are.
@@ -52,7 +52,7 @@ class ActorTable {
 
   // The logs of the actor called `name`, or of those that the graph called `name` declared. For
   // each name it is the log of the latest actor to have it.
-  std::vector<std::shared_ptr<const ActorLog>> Logs(std::string_view name) const;
+  std::vector<std::shared_ptr<const LogBuffer>> Logs(std::string_view name) const;
 
  private:
   static constexpr size_t kEndedLogsKept = 64;
@@ -72,7 +72,7 @@ class ActorTable {
   std::set<std::string> leaving_;
   std::condition_variable left_;
   // Oldest first.
-  std::deque<std::shared_ptr<const ActorLog>> ended_logs_;
+  std::deque<std::shared_ptr<const LogBuffer>> ended_logs_;
 };
 
 }  // namespace daglane::daemon

@@ -7,7 +7,7 @@
 
 namespace daglane::daemon {
 
-void ActorLog::Append(std::string_view text) {
+void LogBuffer::Append(std::string_view text) {
   {
     const std::scoped_lock lock(mutex_);
     total_bytes_ += text.size();
@@ -23,16 +23,16 @@ void ActorLog::Append(std::string_view text) {
   }
 }
 
-void ActorLog::Finish() {
+void LogBuffer::Finish() {
   if (!line_.empty()) EchoLine();
   echo_.reset();
 }
 
-void ActorLog::EchoLine() {
+void LogBuffer::EchoLine() {
   echo_->Push(absl::StrCat("(", Printable(actor_), ") ", std::exchange(line_, {}), "\n"));
 }
 
-v1::GetLogsResponse::Log ActorLog::Read(size_t most_bytes) const {
+v1::GetLogsResponse::Log LogBuffer::Read(size_t most_bytes) const {
   const std::scoped_lock lock(mutex_);
   v1::GetLogsResponse::Log log;
   log.set_actor(actor_);

@@ -13,12 +13,12 @@
 namespace daglane::daemon {
 
 // Thread-safe. It lives in memory, so it needs no disk and leaves nothing behind.
-class ActorLog {
+class LogBuffer {
  public:
   static constexpr size_t kKeptBytes = 1 << 20;
 
   // Unless `echo` is null, each line also goes there, after the actor's name.
-  ActorLog(std::string actor, std::shared_ptr<LogOutlet> echo)
+  LogBuffer(std::string actor, std::shared_ptr<LogForwarder> echo)
       : actor_(std::move(actor)), echo_(std::move(echo)) {}
 
   const std::string& actor() const { return actor_; }
@@ -33,7 +33,7 @@ class ActorLog {
   void EchoLine();
 
   const std::string actor_;
-  std::shared_ptr<LogOutlet> echo_;
+  std::shared_ptr<LogForwarder> echo_;
   std::string line_;
 
   mutable std::mutex mutex_;

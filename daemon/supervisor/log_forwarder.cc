@@ -7,7 +7,7 @@
 
 namespace daglane::daemon {
 
-void LogOutlet::Push(std::string_view line) {
+void LogForwarder::Push(std::string_view line) {
   const std::scoped_lock lock(mutex_);
   if (lines_.size() < kMostBytes) {
     lines_ += line;
@@ -17,7 +17,7 @@ void LogOutlet::Push(std::string_view line) {
   changed_.notify_one();
 }
 
-std::optional<std::string> LogOutlet::Pop() {
+std::optional<std::string> LogForwarder::Pop() {
   std::unique_lock lock(mutex_);
   changed_.wait(lock, [this] { return closed_ || !lines_.empty(); });
   if (lines_.empty()) return std::nullopt;
@@ -28,7 +28,7 @@ std::optional<std::string> LogOutlet::Pop() {
   return std::exchange(lines_, {});
 }
 
-void LogOutlet::Close() {
+void LogForwarder::Close() {
   const std::scoped_lock lock(mutex_);
   closed_ = true;
   changed_.notify_one();

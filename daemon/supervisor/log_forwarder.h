@@ -10,7 +10,7 @@
 namespace daglane::daemon {
 
 // Thread-safe. If the client falls far behind, lines are dropped, so that it holds up no actor.
-class LogOutlet {
+class LogForwarder {
  public:
   void Push(std::string_view line);
 

@@ -14,10 +14,10 @@ constexpr Clock::duration kLasting = std::chrono::seconds(10);
 
 }  // namespace
 
-Actor::Actor(Options& options)
+SupervisedActor::SupervisedActor(Options& options)
     : placement_(std::move(options.placement)),
       max_restarts_(options.def.max_restarts()),
-      log_(std::make_shared<ActorLog>(placement_.name(), std::move(options.echo))),
+      log_(std::make_shared<LogBuffer>(placement_.name(), std::move(options.echo))),
       on_death_(std::move(options.on_death)),
       on_notice_(std::move(options.on_notice)) {
   if (max_restarts_ == 0) return;
@@ -25,25 +25,25 @@ Actor::Actor(Options& options)
   keeper_ = options.keeper;
 }
 
-absl::StatusOr<std::shared_ptr<Actor>> Actor::Start(Options options) {
-  std::shared_ptr<Actor> actor(new Actor(options));
+absl::StatusOr<std::shared_ptr<SupervisedActor>> SupervisedActor::Start(Options options) {
+  std::shared_ptr<SupervisedActor> actor(new SupervisedActor(options));
   const std::scoped_lock lock(actor->mutex_);
   RETURN_IF_ERROR(actor->Launch(options.def, std::move(options.keeper), {}));
   return actor;
 }
 
-Actor::~Actor() {
+SupervisedActor::~SupervisedActor() {
   if (worker() == nullptr) return;
   BeginStop();
   FinishStop(Clock::now());
 }
 
-WorkerPtr Actor::worker() const {
+WorkerPtr SupervisedActor::worker() const {
   const std::scoped_lock lock(mutex_);
   return worker_;
 }
 
-v1::ActorInfo Actor::Describe() const {
+v1::ActorInfo SupervisedActor::Describe() const {
   const std::scoped_lock lock(mutex_);
   v1::ActorInfo info = worker_->Describe();
   info.set_instance(instance_);
@@ -53,18 +53,18 @@ v1::ActorInfo Actor::Describe() const {
   return info;
 }
 
-absl::Status Actor::Launch(const v1::ActorDef& def, std::shared_ptr<const void> keeper,
-                           Clock::duration delay) {
-  ASSIGN_OR_RETURN(
-      WorkerPtr worker,
-      WorkerProcess::Start({def, placement_, log_, std::move(keeper), delay,
-                            std::bind_front(&Actor::Restart, this), on_death_, on_notice_}));
+absl::Status SupervisedActor::Launch(const v1::ActorDef& def, std::shared_ptr<const void> keeper,
+                                     Clock::duration delay) {
+  ASSIGN_OR_RETURN(WorkerPtr worker,
+                   WorkerProcess::Start({def, placement_, log_, std::move(keeper), delay,
+                                         std::bind_front(&SupervisedActor::Restart, this),
+                                         on_death_, on_notice_}));
   previous_ = std::exchange(worker_, std::move(worker));
   launched_ = Clock::now() + delay;
   return absl::OkStatus();
 }
 
-bool Actor::Restart(bool was_constructed, std::string_view cause) {
+bool SupervisedActor::Restart(bool was_constructed, std::string_view cause) {
   std::unique_lock lock(mutex_);
   const WorkerPtr older = previous_;
   lock.unlock();
@@ -84,7 +84,7 @@ bool Actor::Restart(bool was_constructed, std::string_view cause) {
   return true;
 }
 
-void Actor::BeginStop() {
+void SupervisedActor::BeginStop() {
   const std::scoped_lock lock(mutex_);
   stopping_ = true;
   keeper_.reset();
@@ -92,7 +92,7 @@ void Actor::BeginStop() {
 }
 
 // Once it is stopping, its workers do not change.
-void Actor::FinishStop(Deadline deadline) {
+void SupervisedActor::FinishStop(Deadline deadline) {
   if (previous_ != nullptr) previous_->FinishStop(deadline);
   worker_->FinishStop(deadline);
 }

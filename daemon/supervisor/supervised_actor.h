@@ -14,28 +14,28 @@
 namespace daglane::daemon {
 
 // Thread-safe.
-class Actor {
+class SupervisedActor {
  public:
   // As in WorkerProcess::Options.
   struct Options {
     const v1::ActorDef& def;
     v1::Placement placement;
     // May be null.
-    std::shared_ptr<LogOutlet> echo;
+    std::shared_ptr<LogForwarder> echo;
     std::shared_ptr<const void> keeper;
     std::function<void(const WorkerProcess&, const Death&)> on_death;
     std::function<void(uint32_t, const Value&)> on_notice;
   };
 
   // Returns without waiting for the constructor.
-  static absl::StatusOr<std::shared_ptr<Actor>> Start(Options options);
+  static absl::StatusOr<std::shared_ptr<SupervisedActor>> Start(Options options);
 
-  ~Actor();
+  ~SupervisedActor();
 
   const std::string& name() const { return placement_.name(); }
   uint32_t instance() const { return instance_; }
   const v1::Placement& placement() const { return placement_; }
-  const std::shared_ptr<ActorLog>& log() const { return log_; }
+  const std::shared_ptr<LogBuffer>& log() const { return log_; }
   // The latest.
   WorkerPtr worker() const;
   v1::ActorInfo Describe() const;
@@ -45,7 +45,7 @@ class Actor {
   void FinishStop(Deadline deadline);
 
  private:
-  explicit Actor(Options& options);
+  explicit SupervisedActor(Options& options);
 
   // Requires `mutex_`.
   absl::Status Launch(const v1::ActorDef& def, std::shared_ptr<const void> keeper,
@@ -55,7 +55,7 @@ class Actor {
   const v1::Placement placement_;
   const uint32_t instance_ = RandomNumber();
   const int max_restarts_;
-  const std::shared_ptr<ActorLog> log_;
+  const std::shared_ptr<LogBuffer> log_;
   const std::function<void(const WorkerProcess&, const Death&)> on_death_;
   const std::function<void(uint32_t, const Value&)> on_notice_;
 
@@ -72,6 +72,6 @@ class Actor {
   bool stopping_ = false;
 };
 
-using ActorPtr = std::shared_ptr<Actor>;
+using ActorPtr = std::shared_ptr<SupervisedActor>;
 
 }  // namespace daglane::daemon

@@ -65,7 +65,7 @@ absl::StatusOr<std::shared_ptr<WorkerProcess>> WorkerProcess::Start(Options opti
   RETURN_IF_ERROR(ReserveShared(status_file.get(), 0, RoundUpToPages(1)));
   ASSIGN_OR_RETURN(Mapping status, Mapping::Create(status_file.get(), 0, sizeof(worker::StatusPage),
                                                    Mapping::Access::kReadOnly));
-  ASSIGN_OR_RETURN(auto links, Link::Pair());
+  ASSIGN_OR_RETURN(auto links, ControlSocket::Pair());
   std::array<int, 2> pipe_ends{};
   if (pipe2(pipe_ends.data(), O_CLOEXEC) != 0) return SystemError("cannot create a pipe");
   UniqueFd output(pipe_ends[0]);
@@ -91,8 +91,8 @@ absl::StatusOr<std::shared_ptr<WorkerProcess>> WorkerProcess::Start(Options opti
   return absl::ResourceExhaustedError(absl::StrCat("cannot start a thread: ", error.what()));
 }
 
-WorkerProcess::WorkerProcess(Options options, ChildProcess process, Link link, UniqueFd output,
-                             std::shared_ptr<Doorbell> doorbell, Mapping status)
+WorkerProcess::WorkerProcess(Options options, ChildProcess process, ControlSocket link,
+                             UniqueFd output, std::shared_ptr<Doorbell> doorbell, Mapping status)
     : placement_(std::move(options.placement)),
       code_(options.def.cpp() + options.def.python()),
       replace_(std::move(options.replace)),
@@ -119,9 +119,9 @@ v1::ActorInfo WorkerProcess::Describe() const {
   info.set_code(code_);
   const bool ready = constructed_.wait_for(milliseconds(0)) == std::future_status::ready;
   info.set_state(ready ? v1::STATE_RUNNING : v1::STATE_STARTING);
-  if (const std::scoped_lock lock(mutex_); IsError(obituary_)) {
+  if (const std::scoped_lock lock(mutex_); IsError(death_error_)) {
     info.set_state(v1::STATE_FAILED);
-    info.set_failure(ToStatus(obituary_).message());
+    info.set_failure(ToStatus(death_error_).message());
   }
   return info;
 }
@@ -143,8 +143,8 @@ Reply WorkerProcess::Send(const internal::Command& command, Value value, Descrip
   std::promise<Value> promise;
   Reply reply = promise.get_future();
   const std::scoped_lock lock(mutex_);
-  if (IsError(obituary_)) {
-    promise.set_value(obituary_);
+  if (IsError(death_error_)) {
+    promise.set_value(death_error_);
     return reply;
   }
   unanswered_.push_back(std::move(promise));
@@ -204,7 +204,7 @@ void WorkerProcess::Listen() {
       if (!AwaitReadable(exit.fd, kExitGrace)) process_.Kill();
     }
   }
-  Bury();
+  HandleExit();
 }
 
 bool WorkerProcess::ReadReply() {
@@ -212,7 +212,7 @@ bool WorkerProcess::ReadReply() {
   if (internal::Notice notice; frame.ok() && !frame->message.empty()) {
     if (!notice.ParseFromString(frame->message)) return false;
     if (notice.fatal_error().empty()) {
-      on_notice_(notice.graph(), frame->value);
+      on_notice_(notice.deployment(), frame->value);
     } else {
       fatal_error_ = Printable(notice.fatal_error());
     }
@@ -247,7 +247,7 @@ std::string WorkerProcess::Explain(std::string_view exit, std::string_view last_
   return absl::StrCat("its worker ", stopping_ ? "was stopped" : exit, ".");
 }
 
-void WorkerProcess::Bury() {
+void WorkerProcess::HandleExit() {
   Death death{.cause = process_.Reap()};
   keeper_.reset();
   // Bounded, since a process that left the worker's group could write for ever.
@@ -270,7 +270,7 @@ void WorkerProcess::Bury() {
   {
     const std::scoped_lock lock(mutex_);
     stopping_ = true;
-    obituary_ =
+    death_error_ =
         PackError({.code = ErrorCode::kActorDied,
                    .message = absl::StrCat("actor ", Quote(name()), " (node ",
                                            Printable(placement_.node()), ") died: ", death.cause),
@@ -278,7 +278,7 @@ void WorkerProcess::Bury() {
                    .node = placement_.node(),
                    .traceback = death.last_output});
     for (std::promise<Value>& promise : std::exchange(unanswered_, {}))
-      promise.set_value(obituary_);
+      promise.set_value(death_error_);
     outbox_.clear();
     outbox_changed_.notify_one();
   }

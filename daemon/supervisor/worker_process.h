@@ -51,7 +51,7 @@ class WorkerProcess {
     const v1::ActorDef& def;
     // Its name there is the one by which the daemon knows it.
     v1::Placement placement;
-    std::shared_ptr<ActorLog> log;
+    std::shared_ptr<LogBuffer> log;
     // Kept until the worker has gone: the files that it runs from.
     std::shared_ptr<const void> keeper;
     // How long its first command, and so its constructor, is held back.
@@ -101,7 +101,7 @@ class WorkerProcess {
     Descriptors descriptors;
   };
 
-  WorkerProcess(Options options, ChildProcess process, Link link, UniqueFd output,
+  WorkerProcess(Options options, ChildProcess process, ControlSocket link, UniqueFd output,
                 std::shared_ptr<Doorbell> doorbell, Mapping status);
 
   void SendCommands(Clock::duration delay);
@@ -111,7 +111,7 @@ class WorkerProcess {
   bool ReadOutput();
   // Requires `mutex_`.
   std::string Explain(std::string_view exit, std::string_view last_output) const;
-  void Bury();
+  void HandleExit();
 
   const v1::Placement placement_;
   const std::string code_;
@@ -119,11 +119,11 @@ class WorkerProcess {
   const std::function<void(const WorkerProcess&, const Death&)> on_death_;
   const std::function<void(uint32_t, const Value&)> on_notice_;
   const ChildProcess process_;
-  const Link link_;
+  const ControlSocket link_;
   const UniqueFd output_;
   const std::shared_ptr<Doorbell> doorbell_;
   const Mapping status_;
-  const std::shared_ptr<ActorLog> log_;
+  const std::shared_ptr<LogBuffer> log_;
   // How much of the log is this worker's.
   size_t printed_ = 0;
   // Why it ended itself, if it said. Only the listening thread uses this.
@@ -137,7 +137,7 @@ class WorkerProcess {
   std::deque<std::promise<Value>> unanswered_;
   bool stopping_ = false;
   // The error that every command gets once it has died.
-  Value obituary_;
+  Value death_error_;
 
   std::once_flag stopped_;
   std::jthread sender_;

@@ -37,9 +37,9 @@ class Ref:
         """Has the execution's tasks that have not started skipped. It does not wait."""
     def __await__(self) -> Generator[Any, None, Any]: ...
     @property
-    def _source(self) -> Fed: ...
+    def _source(self) -> FeederOwner: ...
 
-class Fed:
+class FeederOwner:
     def submit(
         self, inputs: tuple[object, ...], timeout: float | None, deadline: float | None = None
     ) -> Any:
@@ -51,7 +51,7 @@ class Fed:
     def outputs(self) -> list[str]: ...
 
 class Executor:
-    def __init__(self, fed: Fed, plain_count: int | None, deadline: float | None) -> None: ...
+    def __init__(self, fed: FeederOwner, plain_count: int | None, deadline: float | None) -> None: ...
     def execute(self, /, *args: Any, **kwargs: Any) -> Any:
         """Starts an execution, and returns a ref, or a list of them for several outputs."""
 
@@ -59,7 +59,7 @@ def get(refs: AnyRef | Sequence[AnyRef], timeout: float | None = None) -> Any:
     """The value of a ref, or a list of the values of several. It raises at the first failure."""
 
 @final
-class Graph(Fed):
+class Graph(FeederOwner):
     @property
     def name(self) -> str: ...
     @property
@@ -73,7 +73,7 @@ class Graph(Fed):
     def teardown(self, kill_actors: bool, /) -> None: ...
 
 @final
-class Actor(Fed):
+class Actor(FeederOwner):
     """Its inputs are a method's name, a list of keywords, and the arguments, keywords' last."""
 
     @property

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Generator, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
-from daglane._core import Fed, Ref, Watch
+from daglane._core import FeederOwner, Ref, Watch
 from daglane.exceptions import InvalidArgumentError, TaskError
 
 if TYPE_CHECKING:
@@ -94,7 +94,7 @@ def wait(
 class _Listener:
     """Wakes the coroutines of one event loop that are waiting on one graph or actor."""
 
-    def __init__(self, loop: asyncio.AbstractEventLoop, source: Fed) -> None:
+    def __init__(self, loop: asyncio.AbstractEventLoop, source: FeederOwner) -> None:
         self.sleepers: dict[asyncio.Future[None], Callable[[], bool]] = {}
         self.watch = source.watch()
         loop.add_reader(self.watch.fileno(), self._wake)
@@ -106,11 +106,11 @@ class _Listener:
                 future.set_result(None)
 
 
-_listeners: dict[tuple[asyncio.AbstractEventLoop, Fed], _Listener] = {}
+_listeners: dict[tuple[asyncio.AbstractEventLoop, FeederOwner], _Listener] = {}
 
 
 async def until(
-    source: Fed, attempt: Callable[[], T | None], ready: Callable[[], bool] = lambda: True
+    source: FeederOwner, attempt: Callable[[], T | None], ready: Callable[[], bool] = lambda: True
 ) -> T:
     """Repeats `attempt` until it gives something, whenever news of `source` finds `ready` true."""
     if (result := attempt()) is not None:

@@ -52,7 +52,7 @@ PyTypeObject* LoadedType(PyObject*& cache, const char* module, const char* name)
   return reinterpret_cast<PyTypeObject*>(cache);
 }
 
-Value ViewBuffer(nb::handle object, Flavor flavor, nb::object& keeper) {
+Value ViewBuffer(nb::handle object, PythonType python_type, nb::object& keeper) {
   PyObject* memory = PyMemoryView_FromObject(object.ptr());
   if (memory == nullptr) {
     PyErr_Clear();
@@ -67,15 +67,15 @@ Value ViewBuffer(nb::handle object, Flavor flavor, nb::object& keeper) {
   if (spelling == kSpellings.end() || std::cmp_not_equal(SizeOf(spelling->dtype), buffer.itemsize))
     return {};
   // A date or a void presents itself as its bytes.
-  if (flavor == Flavor::kNumpyScalar && buffer.ndim != 0) return {};
+  if (python_type == PythonType::kNumpyScalar && buffer.ndim != 0) return {};
   Shape strides(buffer.strides, buffer.strides + buffer.ndim);
   for (int64_t& stride : strides) {
     if (stride % buffer.itemsize != 0) return {};
     stride /= buffer.itemsize;
   }
-  return WithFlavor(
+  return WithPythonType(
       Tensor::View(buffer.buf, spelling->dtype, std::span(buffer.shape, buffer.ndim), strides),
-      flavor);
+      python_type);
 }
 
 Value ViewTorch(nb::handle object, int gpu, nb::object& keeper) {
@@ -92,15 +92,16 @@ Value ViewTorch(nb::handle object, int gpu, nb::object& keeper) {
            tensor.dtype.lanes == 1;
   });
   if (spelling == kSpellings.end()) return {};
-  const Residence residence = tensor.device.device_type == kDLCUDA ? Residence::kGpu
-                              : object.attr("is_cuda").is(Py_True) ? Residence::kLeavingGpu
-                                                                   : Residence::kHost;
-  Value view = WithFlavor(
+  const MemoryLocation location = tensor.device.device_type == kDLCUDA ? MemoryLocation::kGpu
+                                  : object.attr("is_cuda").is(Py_True) ? MemoryLocation::kLeavingGpu
+                                                                       : MemoryLocation::kHost;
+  Value view = WithPythonType(
       Tensor::View(static_cast<const char*>(tensor.data) + tensor.byte_offset, spelling->dtype,
                    std::span(tensor.shape, tensor.ndim),
                    std::span(tensor.strides, tensor.strides == nullptr ? 0 : tensor.ndim)),
-      object.attr("requires_grad").is(Py_True) ? Flavor::kTorchWithGradient : Flavor::kTorch);
-  return WithResidence(std::move(view), residence);
+      object.attr("requires_grad").is(Py_True) ? PythonType::kTorchWithGradient
+                                               : PythonType::kTorch);
+  return WithLocation(std::move(view), location);
 }
 
 // Keeps a tensor for the NumPy arrays that view it.
@@ -127,7 +128,7 @@ int GetBuffer(PyObject* self, Py_buffer* view, int flags) {
 
 nb::object WrapForTorch(Tensor tensor, bool copy) {
   static nb::handle import_tensor;
-  const bool with_gradient = FlavorOf(tensor) == Flavor::kTorchWithGradient;
+  const bool with_gradient = PythonTypeOf(tensor) == PythonType::kTorchWithGradient;
   Imported(import_tensor, "daglane._torch", "import_tensor");
   struct Export {
     ~Export() {
@@ -167,19 +168,19 @@ Value ViewArray(nb::handle object, int gpu, nb::object& keeper) {
   // A subclass may mean more than its elements, so it is left to pickle.
   PyTypeObject* type = Py_TYPE(object.ptr());
   if (type == LoadedType(array, "numpy", "ndarray"))
-    return ViewBuffer(object, Flavor::kPlain, keeper);
+    return ViewBuffer(object, PythonType::kPlain, keeper);
   if (type == LoadedType(tensor, "torch", "Tensor")) return ViewTorch(object, gpu, keeper);
   PyTypeObject* generic = LoadedType(scalar, "numpy", "generic");
   const bool is_scalar = generic != nullptr && PyType_IsSubtype(type, generic) != 0 &&
                          (PyType_GetFlags(type) & Py_TPFLAGS_HEAPTYPE) == 0;
-  return is_scalar ? ViewBuffer(object, Flavor::kNumpyScalar, keeper) : Value();
+  return is_scalar ? ViewBuffer(object, PythonType::kNumpyScalar, keeper) : Value();
 }
 
 nb::object WrapTensor(Tensor tensor, bool writable) {
   static nb::handle as_array;
   if (tensor.on_gpu()) return WrapForTorch(std::move(tensor), /*copy=*/!writable);
-  const Flavor flavor = FlavorOf(tensor);
-  const bool for_torch = IsTorch(flavor) || SpellingOf(tensor.dtype()).format.empty();
+  const PythonType python_type = PythonTypeOf(tensor);
+  const bool for_torch = IsTorch(python_type) || SpellingOf(tensor.dtype()).format.empty();
   if (!tensor.contiguous() || (for_torch && !writable)) {
     tensor = tensor.Clone();
     writable = true;
@@ -187,7 +188,7 @@ nb::object WrapTensor(Tensor tensor, bool writable) {
   if (for_torch) return WrapForTorch(std::move(tensor), /*copy=*/false);
   const nb::object array =
       Imported(as_array, "numpy", "asarray")(TensorBuffer{std::move(tensor), writable});
-  return flavor == Flavor::kNumpyScalar ? array[nb::tuple()] : array;
+  return python_type == PythonType::kNumpyScalar ? array[nb::tuple()] : array;
 }
 
 void BindArrays(nb::module_& module) {

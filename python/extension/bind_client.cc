@@ -1,5 +1,5 @@
-// Sessions, and the graphs and actors in them. A definition arrives as a dict in the shape of a
-// graph file.
+#include "python/extension/bind_client.h"
+
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
@@ -20,8 +20,8 @@
 namespace daglane::python {
 namespace {
 
-using client::ActorClient;
-using client::GraphClient;
+using client::ActorHandle;
+using client::GraphHandle;
 using SessionPtr = std::shared_ptr<client::Session>;
 
 // Runs a call to the daemon.
@@ -32,18 +32,18 @@ auto Remotely(const Body& body) {
 }
 
 template <class Client>
-class Handle final : public Fed {
+class Handle final : public FeederOwner {
  public:
   explicit Handle(std::unique_ptr<Client> client)
-      : Fed(client->feeder()), client_(client.release()) {}
+      : FeederOwner(client->feeder()), client_(client.release()) {}
   Client* operator->() const { return client_.get(); }
 
  private:
   Owned<Client> client_;
 };
 
-using Graph = Handle<GraphClient>;
-using Actor = Handle<ActorClient>;
+using Graph = Handle<GraphHandle>;
+using Actor = Handle<ActorHandle>;
 
 class Session {
  public:
@@ -59,28 +59,28 @@ class Session {
   Graph Compile(const std::optional<std::string>& file, nb::handle fragment, bool publish) const {
     Packer packer;
     const Value addition = packer.Pack(fragment);
-    return Graph(Remotely([&]() -> absl::StatusOr<std::unique_ptr<GraphClient>> {
+    return Graph(Remotely([&]() -> absl::StatusOr<std::unique_ptr<GraphHandle>> {
       ASSIGN_OR_RETURN(client::GraphSource source,
                        file ? client::GraphSource::Load(*file) : client::GraphSource());
       RETURN_IF_ERROR(source.Merge(addition));
-      return GraphClient::Compile(*session_, source, publish);
+      return GraphHandle::Compile(*session_, source, publish);
     }));
   }
 
   Graph FindGraph(const std::string& name) const {
-    return Graph(Remotely([&] { return GraphClient::Find(*session_, name); }));
+    return Graph(Remotely([&] { return GraphHandle::Find(*session_, name); }));
   }
 
   Actor CreateActor(nb::handle definition, bool detached) const {
     Packer packer;
     const Value fields = packer.Pack(definition);
     return Actor(Remotely([&] {
-      return ActorClient::Create(*session_, fields, {.detached = detached, .wait = false});
+      return ActorHandle::Create(*session_, fields, {.detached = detached, .wait = false});
     }));
   }
 
   Actor FindActor(const std::string& name) const {
-    return Actor(Remotely([&] { return ActorClient::Find(*session_, name); }));
+    return Actor(Remotely([&] { return ActorHandle::Find(*session_, name); }));
   }
 
   // The name, host and GPUs of each that answers.
@@ -134,7 +134,7 @@ void BindClient(nb::module_& module) {
   module.attr("VERSION") = kVersion;
   module.def("find_program", [](std::string_view name) { return Check(FindProgram(name)); });
 
-  nb::class_<Graph, Fed>(module, "Graph")
+  nb::class_<Graph, FeederOwner>(module, "Graph")
       .def_prop_ro("name", [](const Graph& self) { return self->name(); })
       .def_prop_ro("warnings",
                    [](const Graph& self) {
@@ -150,7 +150,7 @@ void BindClient(nb::module_& module) {
         Remotely([&] { return self->Teardown(kill_actors); });
       });
 
-  nb::class_<Actor, Fed>(module, "Actor")
+  nb::class_<Actor, FeederOwner>(module, "Actor")
       .def_prop_ro("name", [](const Actor& self) { return self->name(); })
       .def_prop_ro("instance", [](const Actor& self) { return self->instance(); })
       .def("restart", [](const Actor& self) { Remotely([&] { return self->Restart(); }); })

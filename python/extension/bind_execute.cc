@@ -40,7 +40,7 @@ bool Persist(Timeout timeout, const Attempt& attempt) {
 // One output of an execution. Only one Ref stands for it.
 class Ref {
  public:
-  // `source` is the Fed that it came from, which it keeps alive.
+  // `source` is the FeederOwner that it came from, which it keeps alive.
   Ref(nb::object source, ExecutionRef execution, int output, Value failure = {})
       : source_(std::move(source)),
         execution_(std::move(execution)),
@@ -62,7 +62,7 @@ class Ref {
   }
 
   void Cancel() const {
-    client::Feeder& feeder = nb::cast<const Fed&>(source_).feeder();
+    client::Feeder& feeder = nb::cast<const FeederOwner&>(source_).feeder();
     if (number_) WithoutGil([&feeder, number = *number_] { feeder.Cancel(number); });
   }
 
@@ -121,7 +121,7 @@ nb::object NewRef(Args&&... args) {
 
 // A Ref, or a list of them if there are several outputs; or None if there was no room in time.
 template <class Inputs>
-nb::object Submit(nb::pointer_and_handle<Fed> self, const Inputs& inputs, Timeout timeout,
+nb::object Submit(nb::pointer_and_handle<FeederOwner> self, const Inputs& inputs, Timeout timeout,
                   Timeout deadline) {
   const Deadline expiry = DeadlineIn(deadline);
   client::Feeder& feeder = self.p->feeder();
@@ -151,7 +151,7 @@ nb::object Submit(nb::pointer_and_handle<Fed> self, const Inputs& inputs, Timeou
 // The base of CompiledGraph, whose `_execute` takes the calls that need more than Submit.
 struct Executor {
   nb::object owner;
-  Fed* fed;
+  FeederOwner* fed;
   // The number of arguments with which a call needs nothing more, if there is one.
   std::optional<size_t> plain_count;
   Timeout deadline;
@@ -198,8 +198,8 @@ void BindShortcuts(nb::module_& module) {
   nb::class_<Executor>(module, "Executor", nb::type_slots(slots.data()))
       .def(
           "__init__",
-          [](Executor* self, nb::pointer_and_handle<Fed> fed, std::optional<size_t> plain_count,
-             Timeout deadline) {
+          [](Executor* self, nb::pointer_and_handle<FeederOwner> fed,
+             std::optional<size_t> plain_count, Timeout deadline) {
             new (self) Executor{nb::borrow(fed.h), fed.p, plain_count, deadline};
           },
           nb::arg("fed"), nb::arg("plain_count").none(), nb::arg("deadline").none());
@@ -217,19 +217,20 @@ std::vector<std::string> Names(const Items& items) {
 
 }  // namespace
 
-void BindFeeding(nb::module_& module) {
+void BindExecute(nb::module_& module) {
   nb::class_<DoorbellWatch>(module, "Watch")
       .def("fileno", &DoorbellWatch::fd)
       .def("acknowledge", &DoorbellWatch::Acknowledge);
 
-  nb::class_<Fed>(module, "Fed", nb::is_weak_referenceable())
+  nb::class_<FeederOwner>(module, "FeederOwner", nb::is_weak_referenceable())
       .def("submit", &Submit<nb::tuple>, nb::arg("inputs"), nb::arg("timeout").none(),
            nb::arg("deadline").none() = nb::none())
-      .def("watch", [](const Fed& self) { return Check(self.feeder().Watch()); })
+      .def("watch", [](const FeederOwner& self) { return Check(self.feeder().Watch()); })
       .def_prop_ro("inputs",
-                   [](const Fed& self) { return Names(self.feeder().signature().inputs); })
-      .def_prop_ro("outputs",
-                   [](const Fed& self) { return Names(self.feeder().signature().outputs); });
+                   [](const FeederOwner& self) { return Names(self.feeder().signature().inputs); })
+      .def_prop_ro("outputs", [](const FeederOwner& self) {
+        return Names(self.feeder().signature().outputs);
+      });
 
   nb::class_<Ref>(
       module, "Ref",

@@ -10,9 +10,9 @@
 namespace daglane::python {
 
 // What a Python object that submits executions is built on: a graph's client, or an actor's.
-class Fed {
+class FeederOwner {
  public:
-  virtual ~Fed() = default;
+  virtual ~FeederOwner() = default;
 
   client::Feeder& feeder() const {
     RefuseForkedChild();
@@ -20,10 +20,12 @@ class Fed {
   }
 
  protected:
-  explicit Fed(client::Feeder& feeder) : feeder_(&feeder) {}
+  explicit FeederOwner(client::Feeder& feeder) : feeder_(&feeder) {}
 
  private:
   client::Feeder* feeder_;
 };
+
+void BindExecute(nb::module_& module);
 
 }  // namespace daglane::python

@@ -75,12 +75,3 @@ void RefuseForkedChild() {
 }
 
 }  // namespace daglane::python
-
-NB_MODULE(_core, module) {
-  // A handle that a daemon thread or a forked child holds at exit is left alone on purpose.
-  nanobind::set_leak_warnings(false);
-  daglane::python::BindValues(module);
-  daglane::python::BindFeeding(module);
-  daglane::python::BindClient(module);
-  daglane::python::BindWorker(module);
-}

@@ -80,10 +80,4 @@ struct HandleDeleter {
 template <class T>
 using Owned = std::unique_ptr<T, HandleDeleter>;
 
-// Each adds its part to the module, and is defined in the file of that name.
-void BindValues(nb::module_& module);
-void BindFeeding(nb::module_& module);
-void BindClient(nb::module_& module);
-void BindWorker(nb::module_& module);
-
 }  // namespace daglane::python

@@ -1,5 +1,5 @@
-// Python actors, run by the same loop as C++ ones. The loop holds the GIL only inside their code.
-#include "worker/worker_loop.h"
+// The worker's loop holds the GIL only inside an actor's code.
+#include "python/extension/python_actor.h"
 
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
@@ -15,6 +15,7 @@
 #include "python/extension/python_reducer.h"
 #include "python/extension/value_conversion.h"
 #include "worker/control/command_queue.h"
+#include "worker/worker_loop.h"
 
 namespace daglane::python {
 namespace {
@@ -122,7 +123,7 @@ class PythonActor final : public worker::Actor {
 
 absl::StatusOr<std::unique_ptr<worker::Actor>> Load(nb::handle make_host,
                                                     const internal::Construct& request,
-                                                    worker::GpuSource& gpu) {
+                                                    worker::LazyGpuBackend& gpu) {
   const v1::ActorDef& def = request.def();
   ASSIGN_OR_RETURN(Value pickled_class, FromProto(def.pickled_class()));
   ASSIGN_OR_RETURN(Value init, FromProto(def.init()));
@@ -173,7 +174,9 @@ nb::object BorrowOutput(const std::vector<int64_t>& shape, std::string_view dtyp
   current_packer->Expect(tensor);
   if (on_gpu) EnterPython(current_call->gpu->ordinal);
   return WrapTensor(
-      WithFlavor(std::move(tensor), for_torch ? Flavor::kTorch : Flavor::kPlain).AsTensor(), true);
+      WithPythonType(std::move(tensor), for_torch ? PythonType::kTorch : PythonType::kPlain)
+          .AsTensor(),
+      true);
 }
 
 const daglane_group& CurrentGroup() {
@@ -216,7 +219,7 @@ void BindWorker(nb::module_& module) {
   module.def("run_worker", [](nb::handle make_host, std::vector<std::string> python_paths) {
     Check(WithoutGil([&] {
       return worker::RunWorker(
-          [&](const internal::Construct& request, worker::GpuSource& gpu) {
+          [&](const internal::Construct& request, worker::LazyGpuBackend& gpu) {
             return Load(make_host, request, gpu);
           },
           std::move(python_paths));

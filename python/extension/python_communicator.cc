@@ -65,7 +65,7 @@ class SuppliedRank final : public Communicator {
   absl::Status Fail(const absl::Status& cause) {
     const std::scoped_lock lock(mutex_);
     failure_.Update(cause);
-    for (const std::shared_ptr<Link>& link : senders_) link->Shutdown();
+    for (const std::shared_ptr<ControlSocket>& link : senders_) link->Shutdown();
     return failure_;
   }
 
@@ -95,16 +95,16 @@ class SuppliedRank final : public Communicator {
   std::mutex mutex_;
   absl::Status failure_;
   // A reader's link is never shut, since a reader that has claimed must hear the answer.
-  std::vector<std::shared_ptr<Link>> senders_;
+  std::vector<std::shared_ptr<ControlSocket>> senders_;
 };
 
 class Sender final : public TensorSender {
  public:
-  Sender(SuppliedRank& rank, int peer, std::shared_ptr<Link> link)
+  Sender(SuppliedRank& rank, int peer, std::shared_ptr<ControlSocket> link)
       : rank_(rank), peer_(peer), link_(std::move(link)) {}
 
   bool Carries(const Value& tensor) const override {
-    return IsOnGpu(tensor) || IsTorch(FlavorOf(tensor));
+    return IsOnGpu(tensor) || IsTorch(PythonTypeOf(tensor));
   }
 
   absl::Status Send(std::span<const Tensor> tensors, Announce announce) override {
@@ -116,7 +116,8 @@ class Sender final : public TensorSender {
     // It gets copies, so that it may go on sending after it returns.
     auto send = [&](nb::handle rank) {
       for (const Tensor& tensor : tensors) {
-        rank.attr("send")(WrapTensor(WithFlavor(tensor, Flavor::kTorch).AsTensor(), false), peer_);
+        rank.attr("send")(WrapTensor(WithPythonType(tensor, PythonType::kTorch).AsTensor(), false),
+                          peer_);
       }
     };
     // A failure ends the graph.
@@ -127,7 +128,7 @@ class Sender final : public TensorSender {
  private:
   SuppliedRank& rank_;
   int peer_;
-  std::shared_ptr<Link> link_;
+  std::shared_ptr<ControlSocket> link_;
 };
 
 class Receiver final : public TensorReceiver {
@@ -141,7 +142,7 @@ class Receiver final : public TensorReceiver {
                          ? ValueOrError(rank_.gpu()->Allocate(each.dtype, each.shape))
                          : BorrowOrAllocate(nullptr, each.dtype, each.shape);
       if (IsError(tensor)) return rank_.Fail(ToStatus(tensor));
-      tensors_.push_back(WithFlavor(std::move(tensor), Flavor::kTorch).AsTensor());
+      tensors_.push_back(WithPythonType(std::move(tensor), PythonType::kTorch).AsTensor());
     }
     auto agree = [&] {
       RETURN_IF_ERROR(route_.link.Send(""));
@@ -173,7 +174,7 @@ class Receiver final : public TensorReceiver {
 
 absl::StatusOr<std::unique_ptr<TensorSender>> SuppliedRank::OpenSender(Route route) {
   const std::scoped_lock lock(mutex_);
-  senders_.push_back(std::make_shared<Link>(std::move(route.link)));
+  senders_.push_back(std::make_shared<ControlSocket>(std::move(route.link)));
   return std::make_unique<Sender>(*this, route.peer_rank, senders_.back());
 }
 

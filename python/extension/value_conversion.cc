@@ -93,8 +93,8 @@ class Unpacker {
     static nb::handle unpickle;
     nb::list items;
     for (const Value& item : value.AsList()) items.append(Unpack(item));
-    if (FlavorOf(value) == Flavor::kTuple) return nb::tuple(items);
-    if (FlavorOf(value) == Flavor::kPickled)
+    if (PythonTypeOf(value) == PythonType::kTuple) return nb::tuple(items);
+    if (PythonTypeOf(value) == PythonType::kPickled)
       return Imported(unpickle, "daglane._pickling", "unpickle")(*items);
     return items;
   }
@@ -165,7 +165,7 @@ bool Packer::TryPackItems(nb::handle items, Kind kind, int depth, Value& out) {
     plain = plain && TryPack(children[i], depth + 1, child);
     return child;
   });
-  if (PyTuple_CheckExact(items.ptr())) out = WithFlavor(std::move(out), Flavor::kTuple);
+  if (PyTuple_CheckExact(items.ptr())) out = WithPythonType(std::move(out), PythonType::kTuple);
   return plain;
 }
 
@@ -175,7 +175,7 @@ bool Packer::TryPackArray(nb::handle object, Value& out) {
   if (out.is_null()) return false;
   for (const Value& borrowed : borrowed_) {
     if (!SameTensor(borrowed.raw(), out.raw())) continue;
-    out = WithFlavor(borrowed, FlavorOf(out));
+    out = WithPythonType(borrowed, PythonTypeOf(out));
     return true;
   }
   keepers_.push_back(std::move(keeper));
@@ -196,7 +196,7 @@ Value Packer::Pickle(nb::handle object) {
   const nb::object pickled =
       Imported(pickle, "daglane._pickling", "pickle_around_arrays")(object, take);
   parts[0] = Pack(pickled);
-  return WithFlavor(Value::List(parts), Flavor::kPickled);
+  return WithPythonType(Value::List(parts), PythonType::kPickled);
 }
 
 nb::object Unpack(const Value& value) { return Unpacker(value).Unpack(value); }

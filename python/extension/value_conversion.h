@@ -50,4 +50,6 @@ class Packer {
 // Arrays are writable if nothing but `value` refers to their memory. Raises if unpickling does.
 nb::object Unpack(const Value& value);
 
+void BindValues(nb::module_& module);
+
 }  // namespace daglane::python

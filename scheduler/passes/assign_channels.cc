@@ -20,7 +20,7 @@ class Communicators {
     if (index == plan_.communicators_size())
       plan_.add_communicators()->set_backend(v1::TRANSPORT_NCCL);
     for (const int actor : {a, b}) {
-      if (ranks_.emplace(SeatOf(index, actor), actor).second) {
+      if (ranks_.emplace(RankKeyOf(index, actor), actor).second) {
         plan_.mutable_communicators(index)->add_actors(actor);
       }
     }
@@ -40,21 +40,21 @@ class Communicators {
 
  private:
   // A communicator, a node and a GPU.
-  using Seat = std::tuple<int, std::string_view, std::string_view>;
+  using RankKey = std::tuple<int, std::string_view, std::string_view>;
 
-  Seat SeatOf(int index, int actor) const {
+  RankKey RankKeyOf(int index, int actor) const {
     return {index, NodeOf(plan_, actor), GpuOf(plan_, actor)};
   }
 
   bool Admits(int index, int actor) const {
     if (index == plan_.communicators_size()) return true;
     if (plan_.communicators(index).backend() != v1::TRANSPORT_NCCL) return false;
-    const auto holder = ranks_.find(SeatOf(index, actor));
+    const auto holder = ranks_.find(RankKeyOf(index, actor));
     return holder == ranks_.end() || holder->second == actor;
   }
 
   v1::Plan& plan_;
-  absl::flat_hash_map<Seat, int> ranks_;
+  absl::flat_hash_map<RankKey, int> ranks_;
   absl::flat_hash_map<std::pair<int, int>, int> by_pair_;
   absl::flat_hash_map<int, int> supplied_;
 };

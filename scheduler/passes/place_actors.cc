@@ -15,7 +15,7 @@
 namespace daglane::scheduler {
 namespace {
 
-struct Seat {
+struct Assignment {
   GpuDemand demand;
   int pin = kAnyNode;
   int node = kAnyNode;
@@ -32,27 +32,27 @@ class Placer {
         nodes_(environment.cluster.nodes()),
         residents_(environment.residents),
         traffic_(traffic),
-        seats_(actors_.size()) {
+        assignments_(actors_.size()) {
     for (const v1::Node& node : nodes_) {
       node_positions_.emplace(node.name(), pools_.size());
       pools_.emplace_back(node.gpus_size());
     }
     for (const Traffic& pair : traffic) {
       if (pair.a == kClient || !(pair.same_gpu || pair.different_gpus)) continue;
-      seats_[pair.a].hinted.push_back(&pair);
-      seats_[pair.b].hinted.push_back(&pair);
+      assignments_[pair.a].hinted.push_back(&pair);
+      assignments_[pair.b].hinted.push_back(&pair);
     }
   }
 
   absl::Status Place(bool follow_edges) {
-    for (const v1::Placement& resident : residents_) Seated(resident, /*claim=*/true);
+    for (const v1::Placement& resident : residents_) AssignmentOf(resident, /*claim=*/true);
     std::vector<int> everyone(actors_.size());
     std::iota(everyone.begin(), everyone.end(), 0);
     for (const int actor : everyone) RETURN_IF_ERROR(ReadRequest(actor));
     SortHardestFirst(everyone);
 
     for (const int actor : everyone) {
-      if (seats_[actor].pin != kAnyNode) RETURN_IF_ERROR(PlaceAlone(actor));
+      if (assignments_[actor].pin != kAnyNode) RETURN_IF_ERROR(PlaceAlone(actor));
     }
     if (follow_edges) PlaceGroups();
     for (const int actor : everyone) RETURN_IF_ERROR(PlaceAlone(actor));
@@ -61,43 +61,44 @@ class Placer {
 
   void Record(v1::Plan& plan) const {
     for (int actor = 0; actor < actors_.size(); ++actor) {
-      const Seat& seat = seats_[actor];
+      const Assignment& assignment = assignments_[actor];
       v1::Placement& placement = *plan.add_actors();
       placement.set_name(actors_[actor].name());
-      placement.set_node(nodes_[seat.node].name());
-      for (const int gpu : seat.gpus) placement.add_gpus(nodes_[seat.node].gpus(gpu));
-      placement.set_gpu_share(static_cast<double>(seat.demand.share) / kWholeGpu);
+      placement.set_node(nodes_[assignment.node].name());
+      for (const int gpu : assignment.gpus) placement.add_gpus(nodes_[assignment.node].gpus(gpu));
+      placement.set_gpu_share(static_cast<double>(assignment.demand.share) / kWholeGpu);
     }
   }
 
  private:
-  // The seat of an actor that is running. It has no node if that is not in the cluster.
-  Seat Seated(const v1::Placement& resident, bool claim) {
-    Seat seat{.demand = {.share = ToShare(resident.gpu_share())}};
+  // The assignment of an actor that is running. It has no node if that is not in the cluster.
+  Assignment AssignmentOf(const v1::Placement& resident, bool claim) {
+    Assignment assignment{.demand = {.share = ToShare(resident.gpu_share())}};
     const auto node = node_positions_.find(resident.node());
-    if (node == node_positions_.end()) return seat;
-    seat.node = node->second;
-    const auto& uuids = nodes_[seat.node].gpus();
+    if (node == node_positions_.end()) return assignment;
+    assignment.node = node->second;
+    const auto& uuids = nodes_[assignment.node].gpus();
     for (int gpu = 0; gpu < uuids.size(); ++gpu) {
       if (std::ranges::count(resident.gpus(), uuids[gpu]) == 0) continue;
-      seat.gpus.insert(uuids[gpu] == resident.gpus(0) ? seat.gpus.begin() : seat.gpus.end(), gpu);
-      if (claim) pools_[seat.node].Adjust(gpu, -seat.demand.share);
+      assignment.gpus.insert(
+          uuids[gpu] == resident.gpus(0) ? assignment.gpus.begin() : assignment.gpus.end(), gpu);
+      if (claim) pools_[assignment.node].Adjust(gpu, -assignment.demand.share);
     }
-    return seat;
+    return assignment;
   }
 
   absl::Status ReadRequest(int actor) {
     const v1::ActorDef& def = actors_[actor];
-    Seat& seat = seats_[actor];
+    Assignment& assignment = assignments_[actor];
     if (def.has_existing()) {
       const auto resident = std::ranges::find(residents_, def.existing(), &v1::Placement::name);
-      if (resident != residents_.end()) seat = Seated(*resident, /*claim=*/false);
-      if (seat.node != kAnyNode) return absl::OkStatus();
+      if (resident != residents_.end()) assignment = AssignmentOf(*resident, /*claim=*/false);
+      if (assignment.node != kAnyNode) return absl::OkStatus();
       return BadGraph(ItemPath("actors", actor) + ".existing", "no actor called ",
                       Quote(def.existing()), " is running.",
                       Suggest(def.existing(), residents_, std::mem_fn(&v1::Placement::name)));
     }
-    seat.demand = GpuDemand::Of(def);
+    assignment.demand = GpuDemand::Of(def);
     named_gpus_.insert(def.gpu_ids().begin(), def.gpu_ids().end());
     if (def.node().empty()) return absl::OkStatus();
     const auto node = node_positions_.find(def.node());
@@ -106,13 +107,13 @@ class Placer {
                       Quote(def.node()), ".",
                       Suggest(def.node(), nodes_, std::mem_fn(&v1::Node::name)));
     }
-    seat.pin = node->second;
+    assignment.pin = node->second;
     return absl::OkStatus();
   }
 
   void SortHardestFirst(std::vector<int>& actors) const {
     std::ranges::sort(actors, {}, [&](int actor) {
-      const GpuDemand& demand = seats_[actor].demand;
+      const GpuDemand& demand = assignments_[actor].demand;
       return std::tuple(demand.ids.empty(), -demand.total(), actor);
     });
   }
@@ -120,43 +121,44 @@ class Placer {
   // How much `actor` would rather not be on a GPU.
   int Aversion(int actor, int node, int gpu) const {
     int aversion = named_gpus_.contains(gpu) ? 1 : 0;
-    for (const Traffic* pair : seats_[actor].hinted) {
-      const Seat& peer = seats_[pair->a == actor ? pair->b : pair->a];
+    for (const Traffic* pair : assignments_[actor].hinted) {
+      const Assignment& peer = assignments_[pair->a == actor ? pair->b : pair->a];
       if (peer.node == node && !peer.gpus.empty() && peer.gpus[0] == gpu) {
         aversion += pair->same_gpu ? -4 : 4;
       } else if (pair->same_gpu && peer.node == kAnyNode &&
-                 pools_[node].free(gpu) < seats_[actor].demand.share + peer.demand.share) {
+                 pools_[node].free(gpu) < assignments_[actor].demand.share + peer.demand.share) {
         aversion += 2;
       }
     }
     return aversion;
   }
 
-  // Seats all of `actors` on `node`, or none.
-  bool TrySeat(std::span<const int> actors, int node) {
+  // Places all of `actors` on `node`, or none.
+  bool TryPlace(std::span<const int> actors, int node) {
     for (size_t i = 0; i < actors.size(); ++i) {
-      Seat& seat = seats_[actors[i]];
-      std::optional<std::vector<int>> gpus =
-          pools_[node].Claim(seat.demand, [&](int gpu) { return Aversion(actors[i], node, gpu); });
+      Assignment& assignment = assignments_[actors[i]];
+      std::optional<std::vector<int>> gpus = pools_[node].Claim(
+          assignment.demand, [&](int gpu) { return Aversion(actors[i], node, gpu); });
       if (!gpus) {
-        for (const int seated : actors.first(i)) Unseat(seats_[seated]);
+        for (const int seated : actors.first(i)) Unplace(assignments_[seated]);
         return false;
       }
-      seat.node = node;
-      seat.gpus = *std::move(gpus);
+      assignment.node = node;
+      assignment.gpus = *std::move(gpus);
     }
     return true;
   }
 
-  void Unseat(Seat& seat) {
-    for (const int gpu : seat.gpus) pools_[seat.node].Adjust(gpu, seat.demand.share);
-    seat.node = kAnyNode;
-    seat.gpus.clear();
+  void Unplace(Assignment& assignment) {
+    for (const int gpu : assignment.gpus)
+      pools_[assignment.node].Adjust(gpu, assignment.demand.share);
+    assignment.node = kAnyNode;
+    assignment.gpus.clear();
   }
 
-  bool TrySeatAnywhere(std::span<const int> actors) {
+  bool TryPlaceAnywhere(std::span<const int> actors) {
     for (int node = 0; node < nodes_.size(); ++node) {
-      if (TrySeat(actors, node)) return true;
+      if (TryPlace(actors, node)) return true;
     }
     return false;
   }
@@ -164,8 +166,9 @@ class Placer {
   void PlaceGroups() {
     std::vector<ActorGroup> groups;
     for (int actor = 0; actor < actors_.size(); ++actor) {
-      const Seat& seat = seats_[actor];
-      groups.push_back({{actor}, seat.node, seat.node == kAnyNode ? seat.demand.total() : 0});
+      const Assignment& assignment = assignments_[actor];
+      groups.push_back(
+          {{actor}, assignment.node, assignment.node == kAnyNode ? assignment.demand.total() : 0});
     }
     std::vector<int64_t> room(pools_.size());
     std::ranges::transform(pools_, room.begin(), &GpuPool::total_free);
@@ -174,29 +177,30 @@ class Placer {
       return std::pair(group.node == kAnyNode, -group.demand);
     });
     for (ActorGroup& group : groups) {
-      std::erase_if(group.actors, [&](int actor) { return seats_[actor].node != kAnyNode; });
+      std::erase_if(group.actors, [&](int actor) { return assignments_[actor].node != kAnyNode; });
       SortHardestFirst(group.actors);
-      if (group.node == kAnyNode || !TrySeat(group.actors, group.node))
-        TrySeatAnywhere(group.actors);
+      if (group.node == kAnyNode || !TryPlace(group.actors, group.node))
+        TryPlaceAnywhere(group.actors);
     }
   }
 
   absl::Status PlaceAlone(int actor) {
-    const Seat& seat = seats_[actor];
+    const Assignment& assignment = assignments_[actor];
     const std::span<const int> alone(&actor, 1);
-    if (seat.node != kAnyNode) return absl::OkStatus();
-    if (seat.pin == kAnyNode ? TrySeatAnywhere(alone) : TrySeat(alone, seat.pin)) {
+    if (assignment.node != kAnyNode) return absl::OkStatus();
+    if (assignment.pin == kAnyNode ? TryPlaceAnywhere(alone) : TryPlace(alone, assignment.pin)) {
       return absl::OkStatus();
     }
     return TooFewGpus(actor);
   }
 
   absl::Status TooFewGpus(int actor) const {
-    const Seat& seat = seats_[actor];
-    const GpuDemand& demand = seat.demand;
+    const Assignment& assignment = assignments_[actor];
+    const GpuDemand& demand = assignment.demand;
     auto gpus = [](int64_t share) { return static_cast<double>(share) / kWholeGpu; };
     const auto roomiest = std::ranges::max_element(pools_, {}, &GpuPool::total_free);
-    const int node = seat.pin != kAnyNode ? seat.pin : static_cast<int>(roomiest - pools_.begin());
+    const int node =
+        assignment.pin != kAnyNode ? assignment.pin : static_cast<int>(roomiest - pools_.begin());
     const GpuPool& pool = pools_[node];
 
     std::string wanted = demand.share == kWholeGpu
@@ -214,8 +218,8 @@ class Placer {
     const std::string& why = nodes_[node].why_no_gpus();
     return BadGraph(
         ItemPath("actors", actor), Quote(actors_[actor].name()), " asks for ", wanted,
-        seat.pin == kAnyNode && nodes_.size() > 1 ? ", but no node has room:" : ", but", " node ",
-        Quote(nodes_[node].name()), " has ", pool.size() == 0 ? "no GPU" : found,
+        assignment.pin == kAnyNode && nodes_.size() > 1 ? ", but no node has room:" : ", but",
+        " node ", Quote(nodes_[node].name()), " has ", pool.size() == 0 ? "no GPU" : found,
         pool.size() == 0 ? (why.empty() ? "." : ": " + Printable(why) + ".")
                          : ". Ask for less, or let actors share a GPU with a fractional num_gpus.");
   }
@@ -228,7 +232,7 @@ class Placer {
   // The positions that some actor's gpu_ids name, which others avoid.
   absl::flat_hash_set<int> named_gpus_;
   std::vector<GpuPool> pools_;
-  std::vector<Seat> seats_;
+  std::vector<Assignment> assignments_;
 };
 
 }  // namespace

@@ -34,26 +34,26 @@ sharding::Costs CompleteCosts(const sharding::Costs& defaults, v1::MeshCosts& co
 }
 
 // Blames the first task up to which there is no solution.
-absl::Status Unsolvable(const ValidatedGraph& graph, const sharding::Statement& statement) {
-  const auto steps = std::views::iota(size_t{1}, statement.tasks.size());
+absl::Status Unsolvable(const ValidatedGraph& graph, const sharding::MeshProblem& mesh_problem) {
+  const auto steps = std::views::iota(size_t{1}, mesh_problem.tasks.size());
   const auto solved = std::ranges::partition_point(steps, [&](size_t count) {
-    sharding::Problem start = statement.problem;
+    sharding::Problem start = mesh_problem.problem;
     start.operations.resize(count);
     return sharding::Solve(start).has_value();
   });
   const GraphTask& task =
-      graph.tasks[statement.tasks[std::ranges::distance(steps.begin(), solved)]];
+      graph.tasks[mesh_problem.tasks[std::ranges::distance(steps.begin(), solved)]];
   return BadGraph(ItemPath("tasks", task.source), Quote(task.name()),
                   " asks for a partial sum where no strategy gives one.");
 }
 
 absl::StatusOr<sharding::Solution> SolveWithin(const ValidatedGraph& graph, const v1::MeshDef& mesh,
-                                               const sharding::Statement& statement) {
-  const std::string path = ItemPath("meshes", statement.mesh);
+                                               const sharding::MeshProblem& mesh_problem) {
+  const std::string path = ItemPath("meshes", mesh_problem.mesh);
   const double budget =
       mesh.has_memory_budget() ? static_cast<double>(mesh.memory_budget()) : HUGE_VAL;
-  std::optional<sharding::Solution> solution = sharding::Solve(statement.problem, budget);
-  if (!solution) return Unsolvable(graph, statement);
+  std::optional<sharding::Solution> solution = sharding::Solve(mesh_problem.problem, budget);
+  if (!solution) return Unsolvable(graph, mesh_problem);
   if (solution->bytes <= budget) return *std::move(solution);
   return BadGraph(path + ".memory_budget", "the weights on ", Quote(mesh.name()), " do not fit in ",
                   mesh.memory_budget(),
@@ -62,10 +62,10 @@ absl::StatusOr<sharding::Solution> SolveWithin(const ValidatedGraph& graph, cons
 }
 
 // The limit on values bounds the tasks too, since each has a result.
-absl::Status CheckSize(const ValidatedGraph& graph, const sharding::Statement& statement) {
-  const size_t more = statement.values.size() * statement.problem.mesh.size();
+absl::Status CheckSize(const ValidatedGraph& graph, const sharding::MeshProblem& mesh_problem) {
+  const size_t more = mesh_problem.values.size() * mesh_problem.problem.mesh.size();
   if (graph.values.size() + more <= kMaxValues) return absl::OkStatus();
-  return BadGraph(ItemPath("meshes", statement.mesh),
+  return BadGraph(ItemPath("meshes", mesh_problem.mesh),
                   "once it is sharded, the graph has more than ", kMaxValues,
                   " inputs, constants and results.");
 }
@@ -118,11 +118,11 @@ absl::Status Shard(ValidatedGraph& graph, const Environment& /*environment*/, v1
     if (mesh.shape().empty()) mesh.add_shape(mesh.actors_size());
     const sharding::Costs costs =
         CompleteCosts(DefaultCosts(plan, graph.meshes[index]), *mesh.mutable_costs());
-    ASSIGN_OR_RETURN(const sharding::Statement statement,
-                     sharding::StateProblem(graph, index, costs));
-    RETURN_IF_ERROR(CheckSize(graph, statement));
-    ASSIGN_OR_RETURN(const sharding::Solution solution, SolveWithin(graph, mesh, statement));
-    std::ranges::move(sharding::Emit(statement, solution, graph, report),
+    ASSIGN_OR_RETURN(const sharding::MeshProblem mesh_problem,
+                     sharding::BuildProblem(graph, index, costs));
+    RETURN_IF_ERROR(CheckSize(graph, mesh_problem));
+    ASSIGN_OR_RETURN(const sharding::Solution solution, SolveWithin(graph, mesh, mesh_problem));
+    std::ranges::move(sharding::Emit(mesh_problem, solution, graph, report),
                       std::back_inserter(sharded));
   }
   return sharded.empty() ? absl::OkStatus() : Replace(std::move(sharded), graph);

@@ -11,30 +11,30 @@ bool IsLoadedAsNeeded(const Variable& variable) {
 
 }  // namespace
 
-Ledger::Ledger(const Problem& problem) : problem_(problem) {
+CostModel::CostModel(const Problem& problem) : problem_(problem) {
   absl::flat_hash_map<std::tuple<DType, Shape, bool, bool>, int> kinds;
   for (const Variable& variable : problem.variables) {
     const Operand& type = variable.type;
     const std::tuple kind(type.dtype, type.shape, type.plain, IsLoadedAsNeeded(variable));
     kinds_.push_back(kinds.emplace(kind, kinds.size()).first->second);
     const bool exists = variable.source != Variable::Source::kMade && !IsLoadedAsNeeded(variable);
-    initial_.push_back(exists ? Number({variable.pin.value_or(Layout())}) : Number({}));
+    initial_.push_back(exists ? Number({variable.pin.value_or(ShardingSpec())}) : Number({}));
     if (variable.source == Variable::Source::kWeight && variable.pin)
       pinned_bytes_ += type.Bytes(*variable.pin, problem.mesh);
   }
 }
 
-std::optional<Charge> Ledger::Apply(const Operation& operation, const Strategy& strategy,
-                                    std::span<Holdings> holdings) {
-  return Apply(operation, strategy, holdings, [](int, const Layout&, const Supply&) {});
+std::optional<Charge> CostModel::Apply(const Operation& operation, const Strategy& strategy,
+                                       std::span<Holdings> holdings) {
+  return Apply(operation, strategy, holdings, [](int, const ShardingSpec&, const Supply&) {});
 }
 
-std::optional<Charge> Ledger::Apply(const Operation& operation, const Strategy& strategy,
-                                    std::span<Holdings> holdings, Observer observe) {
+std::optional<Charge> CostModel::Apply(const Operation& operation, const Strategy& strategy,
+                                       std::span<Holdings> holdings, Observer observe) {
   const Variable& result = problem_.variables[operation.result];
   Charge total{.price = {strategy.multiply_adds * problem_.costs.multiply_add,
                          result.type.Elements(strategy.result, problem_.mesh)}};
-  auto need = [&](int variable, const Layout& layout) {
+  auto need = [&](int variable, const ShardingSpec& layout) {
     const std::optional<Supply>& supply = Provide(variable, holdings[variable], layout);
     if (!supply) return false;
     observe(variable, layout, *supply);
@@ -51,24 +51,24 @@ std::optional<Charge> Ledger::Apply(const Operation& operation, const Strategy& 
     if (!need(operation.result, *result.pin)) return std::nullopt;
     holdings[operation.result] = Number({*result.pin});
   }
-  if (result.escapes) need(operation.result, Layout());
+  if (result.escapes) need(operation.result, ShardingSpec());
   return total;
 }
 
-Holdings Ledger::Number(std::vector<Layout> layouts) {
+Holdings CostModel::Number(std::vector<ShardingSpec> layouts) {
   std::ranges::sort(layouts);
   const auto [found, is_new] = numbers_.try_emplace(layouts, sets_.size());
   if (is_new) sets_.push_back(std::move(layouts));
   return found->second;
 }
 
-const std::optional<Supply>& Ledger::Provide(int variable, Holdings holdings,
-                                             const Layout& wanted) {
+const std::optional<Supply>& CostModel::Provide(int variable, Holdings holdings,
+                                                const ShardingSpec& wanted) {
   const auto [known, is_new] = supplies_.try_emplace({kinds_[variable], holdings, wanted});
   std::optional<Supply>& supply = known->second;
   if (!is_new) return supply;
   const Operand& type = problem_.variables[variable].type;
-  std::vector<Layout> held = sets_[holdings];
+  std::vector<ShardingSpec> held = sets_[holdings];
   if (IsLoadedAsNeeded(problem_.variables[variable])) {
     if (std::ranges::count(held, wanted) != 0) return supply = Supply{.after = holdings};
     if (wanted.is_partial()) return supply;
@@ -82,9 +82,9 @@ const std::optional<Supply>& Ledger::Provide(int variable, Holdings holdings,
     price += step.price;
     // A slice of what is held costs nothing to make again, and leaving it out saves the solver
     // many states.
-    if (std::ranges::any_of(held, [&](const Layout& each) { return Covers(each, step.to); }))
+    if (std::ranges::any_of(held, [&](const ShardingSpec& each) { return Covers(each, step.to); }))
       continue;
-    std::erase_if(held, [&](const Layout& each) { return Covers(step.to, each); });
+    std::erase_if(held, [&](const ShardingSpec& each) { return Covers(step.to, each); });
     held.push_back(step.to);
   }
   return supply = Supply{Number(held), {price}, *std::move(steps)};

@@ -11,7 +11,7 @@
 
 namespace daglane::scheduler::sharding {
 
-// A set of layouts in which the mesh has a variable, by a number of the Ledger's.
+// A set of layouts in which the mesh has a variable, by a number of the CostModel's.
 using Holdings = int;
 
 struct Charge {
@@ -29,11 +29,11 @@ struct Supply {
 };
 
 // A variable is resharded once for all who need one layout, and from the cheapest that is held.
-class Ledger {
+class CostModel {
  public:
-  using Observer = absl::FunctionRef<void(int variable, const Layout&, const Supply&)>;
+  using Observer = absl::FunctionRef<void(int variable, const ShardingSpec&, const Supply&)>;
 
-  explicit Ledger(const Problem& problem);
+  explicit CostModel(const Problem& problem);
 
   // Those of every variable before the first operation.
   const std::vector<Holdings>& initial() const { return initial_; }
@@ -48,17 +48,17 @@ class Ledger {
                               std::span<Holdings> holdings, Observer observe);
 
  private:
-  Holdings Number(std::vector<Layout> layouts);
-  const std::optional<Supply>& Provide(int variable, Holdings holdings, const Layout& wanted);
+  Holdings Number(std::vector<ShardingSpec> layouts);
+  const std::optional<Supply>& Provide(int variable, Holdings holdings, const ShardingSpec& wanted);
 
   const Problem& problem_;
   std::vector<Holdings> initial_;
   double pinned_bytes_ = 0;
-  std::vector<std::vector<Layout>> sets_;
-  absl::flat_hash_map<std::vector<Layout>, Holdings> numbers_;
+  std::vector<std::vector<ShardingSpec>> sets_;
+  absl::flat_hash_map<std::vector<ShardingSpec>, Holdings> numbers_;
   // Variables of one kind have the same supplies.
   std::vector<int> kinds_;
-  absl::node_hash_map<std::tuple<int, Holdings, Layout>, std::optional<Supply>> supplies_;
+  absl::node_hash_map<std::tuple<int, Holdings, ShardingSpec>, std::optional<Supply>> supplies_;
 };
 
 }  // namespace daglane::scheduler::sharding

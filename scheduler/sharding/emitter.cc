@@ -26,19 +26,19 @@ v1::Value AttrsOf(const CommSpec& step) {
 
 class Emitter {
  public:
-  Emitter(const Statement& statement, ValidatedGraph& graph)
-      : statement_(statement),
-        problem_(statement.problem),
+  Emitter(const MeshProblem& mesh_problem, ValidatedGraph& graph)
+      : mesh_problem_(mesh_problem),
+        problem_(mesh_problem.problem),
         mesh_(problem_.mesh),
         graph_(graph),
-        actors_(graph.meshes[statement.mesh]),
-        ledger_(problem_),
-        holdings_(ledger_.initial()) {}
+        actors_(graph.meshes[mesh_problem.mesh]),
+        cost_model_(problem_),
+        holdings_(cost_model_.initial()) {}
 
   void Add(size_t position, int choice, v1::Sharding::Choice& report) {
     const Operation& operation = problem_.operations[position];
     const Strategy& strategy = operation.strategies.usable[choice];
-    task_ = &graph_.tasks[statement_.tasks[position]];
+    task_ = &graph_.tasks[mesh_problem_.tasks[position]];
     report_ = &report;
     report.set_task(task_->name());
     report.set_strategy(strategy.name);
@@ -49,11 +49,11 @@ class Emitter {
                                      operation.strategies.dropped.end());
     report.set_seconds(strategy.multiply_adds * problem_.costs.multiply_add);
 
-    // The ledger asks for the arguments first, and then for other layouts of the result.
+    // The cost model asks for the arguments first, and then for other layouts of the result.
     std::vector<const Supply*> of_result;
-    ledger_.Apply(
+    cost_model_.Apply(
         operation, strategy, holdings_,
-        [&](int variable, const Layout& layout, const Supply& supply) {
+        [&](int variable, const ShardingSpec& layout, const Supply& supply) {
           report.set_weight_bytes(report.weight_bytes() + std::llround(supply.charge.bytes));
           if (variable == operation.result) return of_result.push_back(&supply);
           Admit(variable, layout);
@@ -63,7 +63,7 @@ class Emitter {
     AddTasks(operation, strategy);
     for (const Supply* supply : of_result) {
       for (const CommSpec& step : supply->steps) Transfer(operation.result, step);
-      // As in the ledger, the layouts on the way to a pin are forgotten.
+      // As in the cost model, the layouts on the way to a pin are forgotten.
       if (!std::exchange(awaited_pin_, std::nullopt)) continue;
       for (const CommSpec& step : supply->steps) shards_.erase({operation.result, step.from});
     }
@@ -72,14 +72,14 @@ class Emitter {
   std::vector<GraphTask> tasks;
 
  private:
-  std::string Spell(int variable, const Layout& layout) const {
+  std::string Spell(int variable, const ShardingSpec& layout) const {
     return layout.ToString(problem_.variables[variable].type.shape.size());
   }
 
   // The values of a variable in a layout that it did not have. Some were declared with the graph.
-  const Shards& Declare(int variable, const Layout& layout) {
+  const Shards& Declare(int variable, const ShardingSpec& layout) {
     const Variable& facts = problem_.variables[variable];
-    const int whole = statement_.values[variable];
+    const int whole = mesh_problem_.values[variable];
     const bool is_made = facts.source == Variable::Source::kMade;
     const bool is_weight =
         facts.source == Variable::Source::kWeight && layout == facts.pin.value_or(layout);
@@ -106,12 +106,12 @@ class Emitter {
     return shards;
   }
 
-  // Brings a variable that the mesh does not make into the layout from which the ledger starts.
-  void Admit(int variable, const Layout& wanted) {
+  // Brings a variable that the mesh does not make into the layout from which the cost model starts.
+  void Admit(int variable, const ShardingSpec& wanted) {
     const Variable& facts = problem_.variables[variable];
     if (facts.source == Variable::Source::kMade) return;
     const bool is_weight = facts.source == Variable::Source::kWeight;
-    const Layout start = facts.pin.value_or(is_weight ? wanted : Layout());
+    const ShardingSpec start = facts.pin.value_or(is_weight ? wanted : ShardingSpec());
     if (shards_.contains({variable, start})) return;
     if (is_weight && facts.pin)
       report_->set_weight_bytes(report_->weight_bytes() +
@@ -120,8 +120,8 @@ class Emitter {
       Declare(variable, start);
       return;
     }
-    const Layout whole;
-    shards_[{variable, whole}].assign(mesh_.size(), statement_.values[variable]);
+    const ShardingSpec whole;
+    shards_[{variable, whole}].assign(mesh_.size(), mesh_problem_.values[variable]);
     const auto slices = Reshard(facts.type, {&whole, 1}, start, mesh_, {.collective = 1});
     for (const CommSpec& step : slices.value_or(std::vector<CommSpec>())) Transfer(variable, step);
   }
@@ -145,13 +145,14 @@ class Emitter {
       if (task.op == nullptr || task.op->op != Op::kLinear) continue;
       // The bias goes into only the first term of a sum.
       for (int axis = 0; axis < kMeshAxes; ++axis) {
-        if (strategy.result.axes[axis] == Layout::kPartial && mesh_.Coordinate(rank, axis) != 0)
+        if (strategy.result.axes[axis] == ShardingSpec::kPartial &&
+            mesh_.Coordinate(rank, axis) != 0)
           task.args.resize(2);
       }
     }
   }
 
-  // The ledger keeps no slices, so one may be there already.
+  // The cost model keeps no slices, so one may be there already.
   void Transfer(int variable, const CommSpec& step) {
     if (shards_.contains({variable, step.to})) return;
     const Shards& from = shards_.at({variable, step.from});
@@ -167,7 +168,7 @@ class Emitter {
       }
     }
     v1::Sharding::Transfer& transfer = *report_->add_transfers();
-    transfer.set_value(graph_.values[statement_.values[variable]].name);
+    transfer.set_value(graph_.values[mesh_problem_.values[variable]].name);
     transfer.set_op(step.collective ? kCollectiveNames[static_cast<size_t>(*step.collective)]
                                     : "slice");
     transfer.set_from(Spell(variable, step.from));
@@ -189,26 +190,26 @@ class Emitter {
     }
   }
 
-  const Statement& statement_;
+  const MeshProblem& mesh_problem_;
   const Problem& problem_;
   const Mesh& mesh_;
   ValidatedGraph& graph_;
   const std::vector<int>& actors_;
-  Ledger ledger_;
+  CostModel cost_model_;
   std::vector<Holdings> holdings_;
   // By variable and layout.
-  absl::node_hash_map<std::pair<int, Layout>, Shards> shards_;
+  absl::node_hash_map<std::pair<int, ShardingSpec>, Shards> shards_;
   // For the operation that is being added.
   const GraphTask* task_ = nullptr;
-  std::optional<Layout> awaited_pin_;
+  std::optional<ShardingSpec> awaited_pin_;
   v1::Sharding::Choice* report_ = nullptr;
 };
 
 }  // namespace
 
-std::vector<GraphTask> Emit(const Statement& statement, const Solution& solution,
+std::vector<GraphTask> Emit(const MeshProblem& mesh_problem, const Solution& solution,
                             ValidatedGraph& graph, v1::Sharding& report) {
-  Emitter emitter(statement, graph);
+  Emitter emitter(mesh_problem, graph);
   for (size_t position = 0; position < solution.choices.size(); ++position) {
     v1::Sharding::Choice& choice = *report.add_choices();
     emitter.Add(position, solution.choices[position], choice);

@@ -19,7 +19,7 @@ struct Variable {
   Operand type;
   Source source = Source::kMade;
   // It is brought into this layout as soon as it exists, and every other comes from that.
-  std::optional<Layout> pin;
+  std::optional<ShardingSpec> pin;
   // Something outside the mesh reads it, so it is made whole as soon as it exists.
   bool escapes = false;
 };

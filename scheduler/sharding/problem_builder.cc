@@ -13,25 +13,25 @@ class Reader {
  public:
   Reader(const ValidatedGraph& graph, int mesh, const Costs& costs)
       : graph_(graph),
-        statement_{.mesh = mesh, .problem = {Mesh::Of(graph.def->meshes(mesh)), costs}},
+        mesh_problem_{.mesh = mesh, .problem = {Mesh::Of(graph.def->meshes(mesh)), costs}},
         num_axes_(std::max(graph.def->meshes(mesh).shape_size(), 1)) {}
 
-  absl::StatusOr<Statement> Read() && {
+  absl::StatusOr<MeshProblem> Read() && {
     for (int index = 0; index < std::ssize(graph_.tasks); ++index) {
       const GraphTask& task = graph_.tasks[index];
-      if (task.mesh == statement_.mesh) {
-        statement_.tasks.push_back(index);
+      if (task.mesh == mesh_problem_.mesh) {
+        mesh_problem_.tasks.push_back(index);
         RETURN_IF_ERROR(AddOperation(task));
       } else {
         for (const int arg : task.args) Escape(arg);
       }
     }
     for (const int output : graph_.outputs) Escape(output);
-    return std::move(statement_);
+    return std::move(mesh_problem_);
   }
 
  private:
-  std::vector<Variable>& variables() { return statement_.problem.variables; }
+  std::vector<Variable>& variables() { return mesh_problem_.problem.variables; }
 
   void Escape(int value) {
     const auto found = positions_.find(value);
@@ -52,9 +52,10 @@ class Reader {
     const Variable& result = variables()[operation.result];
     if (task.op != nullptr) {
       operation.strategies =
-          GenerateStrategies(task.op->op, args, result.type, task.dim, statement_.problem.mesh);
+          GenerateStrategies(task.op->op, args, result.type, task.dim, mesh_problem_.problem.mesh);
     } else {
-      Strategy call{"as pinned", std::vector<Layout>(args.size()), result.pin.value_or(Layout())};
+      Strategy call{"as pinned", std::vector<ShardingSpec>(args.size()),
+                    result.pin.value_or(ShardingSpec())};
       for (int i = 0; i < task.def->arg_layouts_size(); ++i) {
         const std::string path = ItemPath(ItemPath("tasks", task.source) + ".arg_layouts", i);
         ASSIGN_OR_RETURN(call.args[i], ReadLayout(task.def->arg_layouts(i), task.args[i], path));
@@ -62,14 +63,15 @@ class Reader {
       RETURN_IF_ERROR(RequireEveryResult(task, call.result));
       operation.strategies.usable.push_back(std::move(call));
     }
-    statement_.problem.operations.push_back(std::move(operation));
+    mesh_problem_.problem.operations.push_back(std::move(operation));
     return absl::OkStatus();
   }
 
   // Of results that are copies, only one would be read.
-  absl::Status RequireEveryResult(const GraphTask& call, const Layout& layout) const {
+  absl::Status RequireEveryResult(const GraphTask& call, const ShardingSpec& layout) const {
     for (int axis = 0; axis < kMeshAxes; ++axis) {
-      if (layout.axes[axis] != Layout::kWhole || statement_.problem.mesh.sizes[axis] == 1) continue;
+      if (layout.axes[axis] != ShardingSpec::kWhole || mesh_problem_.problem.mesh.sizes[axis] == 1)
+        continue;
       return BadGraph(
           ItemPath("tasks", call.source), Quote(call.name()), " needs a 'layout' with S", axis,
           " or P", axis,
@@ -97,7 +99,7 @@ class Reader {
                         " is not made on the mesh, so it is no partial sum.");
     }
     variables().push_back(std::move(variable));
-    statement_.values.push_back(index);
+    mesh_problem_.values.push_back(index);
     return found->second;
   }
 
@@ -110,27 +112,27 @@ class Reader {
                                           : "Give the input both.");
   }
 
-  absl::StatusOr<Layout> ReadLayout(const v1::Layout& pin, int index,
-                                    const std::string& path) const {
+  absl::StatusOr<ShardingSpec> ReadLayout(const v1::Layout& pin, int index,
+                                          const std::string& path) const {
     const GraphValue& value = graph_.values[index];
-    if (pin.dims().empty()) return Layout();
+    if (pin.dims().empty()) return ShardingSpec();
     RETURN_IF_ERROR(RequireType(value, path));
     auto refuse = [&](const auto&... why) {
       return BadGraph(path, Quote(value.name), " cannot have this layout: ", why..., ".");
     };
     const Shape shape = value.type.shape.value_or(Shape());
     const std::vector<std::string_view> words(pin.dims().begin(), pin.dims().end());
-    absl::StatusOr<Layout> layout = Layout::Parse(words, shape.size());
+    absl::StatusOr<ShardingSpec> layout = ShardingSpec::Parse(words, shape.size());
     if (!layout.ok()) return refuse(layout.status().message());
-    if (num_axes_ == 1 && layout->axes[1] != Layout::kWhole)
+    if (num_axes_ == 1 && layout->axes[1] != ShardingSpec::kWhole)
       return refuse("the mesh is a line, so it has no axis 1");
-    if (!layout->LocalShape(shape, statement_.problem.mesh))
+    if (!layout->LocalShape(shape, mesh_problem_.problem.mesh))
       return refuse(FormatShape(shape), " does not divide as ", layout->ToString(shape.size()));
     return layout;
   }
 
   const ValidatedGraph& graph_;
-  Statement statement_;
+  MeshProblem mesh_problem_;
   int num_axes_;
   // The variable of each value.
   absl::flat_hash_map<int, int> positions_;
@@ -138,7 +140,8 @@ class Reader {
 
 }  // namespace
 
-absl::StatusOr<Statement> StateProblem(const ValidatedGraph& graph, int mesh, const Costs& costs) {
+absl::StatusOr<MeshProblem> BuildProblem(const ValidatedGraph& graph, int mesh,
+                                         const Costs& costs) {
   return Reader(graph, mesh, costs).Read();
 }
 

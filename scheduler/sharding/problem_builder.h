@@ -6,7 +6,7 @@
 
 namespace daglane::scheduler::sharding {
 
-struct Statement {
+struct MeshProblem {
   // The mesh's position in the graph.
   int mesh = 0;
   Problem problem;
@@ -16,6 +16,6 @@ struct Statement {
 };
 
 // Fails if a value's type is not known well enough, or a pin does not suit it.
-absl::StatusOr<Statement> StateProblem(const ValidatedGraph& graph, int mesh, const Costs& costs);
+absl::StatusOr<MeshProblem> BuildProblem(const ValidatedGraph& graph, int mesh, const Costs& costs);
 
 }  // namespace daglane::scheduler::sharding

@@ -7,8 +7,8 @@
 namespace daglane::scheduler::sharding {
 namespace {
 
-constexpr int kWhole = Layout::kWhole;
-constexpr int kPartial = Layout::kPartial;
+constexpr int kWhole = ShardingSpec::kWhole;
+constexpr int kPartial = ShardingSpec::kPartial;
 
 // Fills in the rest of a step whose axes and layouts are set.
 void Appraise(CommSpec& step, const Operand& tensor, const Mesh& mesh, const Costs& costs) {
@@ -29,7 +29,7 @@ void Appraise(CommSpec& step, const Operand& tensor, const Mesh& mesh, const Cos
   step.price.seconds = costs.collective + (costs.byte * step.bytes);
 }
 
-std::vector<CommSpec> StepsFrom(const Layout& from, const Operand& tensor, const Mesh& mesh,
+std::vector<CommSpec> StepsFrom(const ShardingSpec& from, const Operand& tensor, const Mesh& mesh,
                                 const Costs& costs) {
   std::vector<CommSpec> steps;
   for (const auto& [first, last] : {std::pair(0, 0), std::pair(1, 1), std::pair(0, 1)}) {
@@ -63,22 +63,23 @@ std::vector<int> CommSpec::GroupOf(int rank, const Mesh& mesh) const {
 }
 
 // Dijkstra's search over the layouts.
-std::optional<std::vector<CommSpec>> Reshard(const Operand& tensor, std::span<const Layout> held,
-                                             const Layout& wanted, const Mesh& mesh,
+std::optional<std::vector<CommSpec>> Reshard(const Operand& tensor,
+                                             std::span<const ShardingSpec> held,
+                                             const ShardingSpec& wanted, const Mesh& mesh,
                                              const Costs& costs) {
   struct Path {
     double weight = 0;
     std::vector<CommSpec> steps;
   };
   if (std::ranges::count(held, wanted) != 0) return std::vector<CommSpec>();
-  std::map<Layout, Path> best;
-  std::set<std::pair<double, Layout>> queue;
-  for (const Layout& start : held) {
+  std::map<ShardingSpec, Path> best;
+  std::set<std::pair<double, ShardingSpec>> queue;
+  for (const ShardingSpec& start : held) {
     best[start] = {};
     queue.emplace(0, start);
   }
   while (!queue.empty()) {
-    const Layout here = queue.extract(queue.begin()).value().second;
+    const ShardingSpec here = queue.extract(queue.begin()).value().second;
     const Path& path = best.at(here);
     if (here == wanted) return path.steps;
     for (const CommSpec& step : StepsFrom(here, tensor, mesh, costs)) {
@@ -94,7 +95,7 @@ std::optional<std::vector<CommSpec>> Reshard(const Operand& tensor, std::span<co
   return std::nullopt;
 }
 
-bool Covers(const Layout& layout, const Layout& part) {
+bool Covers(const ShardingSpec& layout, const ShardingSpec& part) {
   for (int axis = 0; axis < kMeshAxes; ++axis) {
     const bool sliced = layout.axes[axis] == kWhole && part.axes[axis] >= 0;
     if (!sliced && layout.axes[axis] != part.axes[axis]) return false;

@@ -42,8 +42,8 @@ struct CommSpec {
   // One axis, or both as one line.
   int first_axis = 0;
   int last_axis = 0;
-  Layout from;
-  Layout to;
+  ShardingSpec from;
+  ShardingSpec to;
   // That one actor receives.
   double bytes = 0;
   Price price;
@@ -51,11 +51,12 @@ struct CommSpec {
 
 // The cheapest steps from any of the layouts `held` to `wanted`. Nothing if there is no way, since
 // no step makes a partial sum.
-std::optional<std::vector<CommSpec>> Reshard(const Operand& tensor, std::span<const Layout> held,
-                                             const Layout& wanted, const Mesh& mesh,
+std::optional<std::vector<CommSpec>> Reshard(const Operand& tensor,
+                                             std::span<const ShardingSpec> held,
+                                             const ShardingSpec& wanted, const Mesh& mesh,
                                              const Costs& costs);
 
 // Whether slices alone make `part` of `layout`.
-bool Covers(const Layout& layout, const Layout& part);
+bool Covers(const ShardingSpec& layout, const ShardingSpec& part);
 
 }  // namespace daglane::scheduler::sharding

@@ -12,14 +12,15 @@ namespace daglane::scheduler::sharding {
 namespace {
 
 // The axes that are in `state`, as "0", "1", "01" or "".
-std::string AxesIn(const Layout& layout, int state) {
+std::string AxesIn(const ShardingSpec& layout, int state) {
   return absl::StrCat(layout.axes[0] == state ? "0" : "", layout.axes[1] == state ? "1" : "");
 }
 
 }  // namespace
 
-absl::StatusOr<Layout> Layout::Parse(std::span<const std::string_view> words, size_t rank) {
-  Layout layout;
+absl::StatusOr<ShardingSpec> ShardingSpec::Parse(std::span<const std::string_view> words,
+                                                 size_t rank) {
+  ShardingSpec layout;
   int dim = 0;
   for (const std::string_view given : words) {
     const std::string word = absl::AsciiStrToUpper(given);
@@ -38,7 +39,7 @@ absl::StatusOr<Layout> Layout::Parse(std::span<const std::string_view> words, si
   return BadArgument("the layout is for ", Count(dim, "dimension"), ", but the tensor has ", rank);
 }
 
-std::string Layout::ToString(size_t rank) const {
+std::string ShardingSpec::ToString(size_t rank) const {
   std::vector<std::string> words(rank);
   for (int dim = 0; std::string& word : words) {
     const std::string cutting = AxesIn(*this, dim++);
@@ -48,7 +49,7 @@ std::string Layout::ToString(size_t rank) const {
   return words.empty() ? "R" : absl::StrJoin(words, ",");
 }
 
-std::optional<Shape> Layout::LocalShape(const Shape& whole, const Mesh& mesh) const {
+std::optional<Shape> ShardingSpec::LocalShape(const Shape& whole, const Mesh& mesh) const {
   Shape local = whole;
   for (int axis = 0; axis < kMeshAxes; ++axis) {
     if (axes[axis] < 0) continue;
@@ -59,7 +60,7 @@ std::optional<Shape> Layout::LocalShape(const Shape& whole, const Mesh& mesh) co
   return local;
 }
 
-std::vector<Cut> Layout::CutsOf(int rank, const Mesh& mesh) const {
+std::vector<Cut> ShardingSpec::CutsOf(int rank, const Mesh& mesh) const {
   std::vector<Cut> cuts;
   for (int axis = 0; axis < kMeshAxes; ++axis) {
     if (axes[axis] >= 0)
@@ -68,7 +69,7 @@ std::vector<Cut> Layout::CutsOf(int rank, const Mesh& mesh) const {
   return cuts;
 }
 
-double Operand::Elements(const Layout& layout, const Mesh& mesh) const {
+double Operand::Elements(const ShardingSpec& layout, const Mesh& mesh) const {
   double elements = 1;
   for (const int64_t size : shape)
     elements *= static_cast<double>(size == kAnySize ? kAssumedSize : size);

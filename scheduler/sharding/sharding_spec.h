@@ -30,18 +30,18 @@ struct Mesh {
 };
 
 // For each axis of the mesh, the dimension that it cuts. Where both cut one, axis 0 cuts first.
-struct Layout {
+struct ShardingSpec {
   static constexpr int kWhole = -1;
   // The actors along the axis hold the terms of a sum.
   static constexpr int kPartial = -2;
 
   // From words such as {"S0", "R", "P1"}, for a tensor of `rank` dimensions.
-  static absl::StatusOr<Layout> Parse(std::span<const std::string_view> words, size_t rank);
+  static absl::StatusOr<ShardingSpec> Parse(std::span<const std::string_view> words, size_t rank);
 
   // "S0,R,P1". A tensor without dimensions that is whole is "R".
   std::string ToString(size_t rank) const;
 
-  bool is_whole() const { return *this == Layout(); }
+  bool is_whole() const { return *this == ShardingSpec(); }
   bool is_partial() const { return axes[0] == kPartial || axes[1] == kPartial; }
 
   // One actor's part. Nothing if a dimension that is cut varies, or does not divide.
@@ -50,9 +50,9 @@ struct Layout {
   // What `rank` keeps of the whole.
   std::vector<Cut> CutsOf(int rank, const Mesh& mesh) const;
 
-  friend auto operator<=>(const Layout&, const Layout&) = default;
+  friend auto operator<=>(const ShardingSpec&, const ShardingSpec&) = default;
   template <class State>
-  friend State AbslHashValue(State state, const Layout& layout) {
+  friend State AbslHashValue(State state, const ShardingSpec& layout) {
     return State::combine(std::move(state), layout.axes);
   }
 
@@ -65,12 +65,12 @@ struct Operand {
   static constexpr int64_t kAssumedSize = 64;
 
   // Of one actor's part, in a layout that divides it.
-  double Elements(const Layout& layout, const Mesh& mesh) const;
-  double Bytes(const Layout& layout, const Mesh& mesh) const {
+  double Elements(const ShardingSpec& layout, const Mesh& mesh) const;
+  double Bytes(const ShardingSpec& layout, const Mesh& mesh) const {
     return plain ? 0 : Elements(layout, mesh) * static_cast<double>(SizeOf(dtype));
   }
 
-  ValueType LocalType(const Layout& layout, const Mesh& mesh) const {
+  ValueType LocalType(const ShardingSpec& layout, const Mesh& mesh) const {
     return {dtype, layout.LocalShape(shape, mesh), plain};
   }
 

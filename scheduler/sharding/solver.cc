@@ -36,8 +36,8 @@ class Search {
       : problem_(problem),
         goal_(goal),
         budget_(budget),
-        ledger_(problem),
-        holdings_(ledger_.initial()),
+        cost_model_(problem),
+        holdings_(cost_model_.initial()),
         last_uses_(problem.variables.size()),
         is_live_(problem.variables.size()),
         least_to_come_(problem.operations.size() + 1),
@@ -47,7 +47,7 @@ class Search {
 
   std::optional<Solution> Run() && {
     states_.emplace_back();
-    partials_.push_back({.charge = {.bytes = ledger_.pinned_bytes()}});
+    partials_.push_back({.charge = {.bytes = cost_model_.pinned_bytes()}});
     for (size_t step = 0; step < problem_.operations.size(); ++step) {
       Extend(step);
       if (partials_.empty()) return std::nullopt;
@@ -118,11 +118,11 @@ class Search {
     for (int first = 0, end = 1; first < std::ssize(partials_); first = end++) {
       while (end < std::ssize(partials_) && partials_[end].state == partials_[first].state) ++end;
       for (int choice = 0; choice < std::ssize(operation.strategies.usable); ++choice) {
-        for (const int arg : operation.args) holdings_[arg] = ledger_.initial()[arg];
+        for (const int arg : operation.args) holdings_[arg] = cost_model_.initial()[arg];
         for (size_t i = 0; i < live_.size(); ++i)
           holdings_[live_[i]] = states_[partials_[first].state][i];
         const std::optional<Charge> charge =
-            ledger_.Apply(operation, operation.strategies.usable[choice], holdings_);
+            cost_model_.Apply(operation, operation.strategies.usable[choice], holdings_);
         if (!charge) continue;
         std::ranges::transform(live, after.begin(),
                                [&](int variable) { return holdings_[variable]; });
@@ -184,7 +184,7 @@ class Search {
   const Problem& problem_;
   Goal goal_;
   double budget_;
-  Ledger ledger_;
+  CostModel cost_model_;
   // These are by variable. The first is scratch space.
   std::vector<Holdings> holdings_;
   std::vector<size_t> last_uses_;

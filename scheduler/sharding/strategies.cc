@@ -9,8 +9,8 @@
 namespace daglane::scheduler::sharding {
 namespace {
 
-constexpr int kWhole = Layout::kWhole;
-constexpr int kPartial = Layout::kPartial;
+constexpr int kWhole = ShardingSpec::kWhole;
+constexpr int kPartial = ShardingSpec::kPartial;
 
 // What one axis of the mesh does to each operand.
 struct Way {
@@ -74,7 +74,7 @@ std::vector<Way> WaysOf(Op op, std::span<const Operand> args, const Operand& res
 
 Strategy Combine(const Way& first, const Way& second, size_t num_args, const Mesh& mesh) {
   Strategy strategy{.name = mesh.sizes[1] == 1 ? first.name : first.name + "+" + second.name,
-                    .args = std::vector<Layout>(num_args),
+                    .args = std::vector<ShardingSpec>(num_args),
                     .result = {{first.result, second.result}}};
   for (size_t i = 0; i < num_args; ++i) strategy.args[i] = {{first.args[i], second.args[i]}};
   return strategy;
@@ -85,7 +85,7 @@ std::string Obstacle(const Strategy& strategy, std::span<const Operand> args, co
                      const Mesh& mesh) {
   for (size_t i = 0; i <= args.size(); ++i) {
     const Shape& shape = i < args.size() ? args[i].shape : result.shape;
-    const Layout& layout = i < args.size() ? strategy.args[i] : strategy.result;
+    const ShardingSpec& layout = i < args.size() ? strategy.args[i] : strategy.result;
     if (!layout.LocalShape(shape, mesh))
       return absl::StrCat(FormatShape(shape), " does not divide as ",
                           layout.ToString(shape.size()));
@@ -111,7 +111,7 @@ Strategies GenerateStrategies(Op op, std::span<const Operand> args, const Operan
       }
       if (op == Op::kLinear) {
         const Operand inner{.shape = {args[1].shape[1]}};
-        const Layout cut{
+        const ShardingSpec cut{
             {first.result == kPartial ? 0 : kWhole, second.result == kPartial ? 0 : kWhole}};
         strategy.multiply_adds = result.Elements(strategy.result, mesh) * inner.Elements(cut, mesh);
       }

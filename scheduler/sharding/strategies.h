@@ -9,8 +9,8 @@ namespace daglane::scheduler::sharding {
 struct Strategy {
   // What each axis of the mesh is given to, such as "batch+column".
   std::string name;
-  std::vector<Layout> args;
-  Layout result;
+  std::vector<ShardingSpec> args;
+  ShardingSpec result;
   // Those of one actor.
   double multiply_adds = 0;
 };

@@ -99,8 +99,8 @@ void TypeShards(const GraphTask& task, ValidatedGraph& graph) {
   if (!task.mesh || !whole.shape) return;
   const std::vector<std::string_view> words(task.def->layout().dims().begin(),
                                             task.def->layout().dims().end());
-  const absl::StatusOr<sharding::Layout> layout =
-      sharding::Layout::Parse(words, whole.shape->size());
+  const absl::StatusOr<sharding::ShardingSpec> layout =
+      sharding::ShardingSpec::Parse(words, whole.shape->size());
   for (int shard = 1; layout.ok() && shard < task.num_results; ++shard) {
     graph.values[task.first_result + shard].type = {
         whole.dtype,

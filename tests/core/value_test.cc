@@ -95,7 +95,7 @@ TEST_CASE("lists of numbers become tensors only if they are even and fit") {
 TEST_CASE("a broken static_shape does not change the shape that was promised") {
   v1::TransportHint hint;
   hint.set_static_shape(true);
-  HintGuard guard(hint);
+  TransportHintCheck guard(hint);
   Must(guard.Check(Value::List({Filled(2, 0), "a"})));
   CHECK(Complaint(guard.Check(Value::List({Filled(3, 0), "a"}))) ==
         "static_shape promises uint8[2] each time, but the value holds uint8[3]");

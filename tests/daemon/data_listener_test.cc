@@ -17,16 +17,17 @@ namespace {
 using testing::Must;
 
 constexpr std::chrono::seconds kPatience(30);
-constexpr LineId kLine{7, 3, LineId::kValues};
+constexpr ConnectionId kLine{7, 3, ConnectionId::kValues};
 
 struct Fixture {
   explicit Fixture(Clock::duration patience = kPatience)
-      : port(Must(DataPort::Open({.host = "127.0.0.1"}, patience))) {}
+      : port(Must(DataListener::Open({.host = "127.0.0.1"}, patience))) {}
 
   client::Address address() const { return {.host = "127.0.0.1", .port = port->port()}; }
 
-  absl::StatusOr<Lines> Call(const std::vector<LineId>& lines, std::string_view secret) const {
-    return Dial(address().ToString(), lines, secret, kPatience, NeverCancelled);
+  absl::StatusOr<DataConnections> Call(const std::vector<ConnectionId>& connections,
+                                       std::string_view secret) const {
+    return Dial(address().ToString(), connections, secret, kPatience, NeverCancelled);
   }
 
   // A connection that has been greeted.
@@ -38,7 +39,7 @@ struct Fixture {
     return fd;
   }
 
-  std::unique_ptr<DataPort> port;
+  std::unique_ptr<DataListener> port;
 };
 
 bool IsDropped(const UniqueFd& fd) {
@@ -46,35 +47,38 @@ bool IsDropped(const UniqueFd& fd) {
   return recv(fd.get(), &byte, 1, 0) <= 0;
 }
 
-TEST_CASE("each connection reaches the booking under its own name") {
+TEST_CASE("each connection reaches the part that expects it, under its own name") {
   const Fixture fixture;
-  std::vector<LineId> wanted(100, kLine);
+  std::vector<ConnectionId> wanted(100, kLine);
   for (int32_t i = 0; i < 100; ++i) wanted[i].channel = i;
-  DataPort::Booking booking(*fixture.port, 7, "secret", {wanted.begin(), wanted.end()});
-  const Lines dialled = Must(fixture.Call(wanted, "secret"));
-  const Lines answered = Must(booking.Await(NeverCancelled));
-  for (const LineId& line : wanted) {
-    LineId heard{};
-    REQUIRE(send(dialled.at(line).get(), &line, sizeof line, 0) == sizeof line);
-    REQUIRE(recv(answered.at(line).get(), &heard, sizeof heard, MSG_WAITALL) == sizeof heard);
-    REQUIRE(heard == line);
+  DataListener::Expectation expectation(*fixture.port, 7, "secret", {wanted.begin(), wanted.end()});
+  const DataConnections dialled = Must(fixture.Call(wanted, "secret"));
+  const DataConnections answered = Must(expectation.Await(NeverCancelled));
+  for (const ConnectionId& connection_id : wanted) {
+    ConnectionId heard{};
+    REQUIRE(send(dialled.at(connection_id).get(), &connection_id, sizeof connection_id, 0) ==
+            sizeof connection_id);
+    REQUIRE(recv(answered.at(connection_id).get(), &heard, sizeof heard, MSG_WAITALL) ==
+            sizeof heard);
+    REQUIRE(heard == connection_id);
   }
 }
 
 TEST_CASE("only the graph's own secret opens one of its lines, and only once") {
   const Fixture fixture;
-  const DataPort::Booking booking(*fixture.port, 7, "secret", {kLine});
-  const DataPort::Booking other(*fixture.port, 8, "another", {{8, 3, LineId::kValues}});
+  const DataListener::Expectation expectation(*fixture.port, 7, "secret", {kLine});
+  const DataListener::Expectation other(*fixture.port, 8, "another",
+                                        {{8, 3, ConnectionId::kValues}});
   CHECK_FALSE(fixture.Call({kLine}, "another").ok());
-  CHECK_FALSE(fixture.Call({{7, 4, LineId::kValues}}, "secret").ok());
-  CHECK_FALSE(fixture.Call({{9, 3, LineId::kValues}}, "secret").ok());
+  CHECK_FALSE(fixture.Call({{7, 4, ConnectionId::kValues}}, "secret").ok());
+  CHECK_FALSE(fixture.Call({{9, 3, ConnectionId::kValues}}, "secret").ok());
   CHECK(fixture.Call({kLine}, "secret").ok());
   CHECK_FALSE(fixture.Call({kLine}, "secret").ok());
 }
 
 TEST_CASE("a proof is good only for the connection that it was made for") {
   const Fixture fixture;
-  const DataPort::Booking booking(*fixture.port, 7, "secret", {kLine});
+  const DataListener::Expectation expectation(*fixture.port, 7, "secret", {kLine});
   Challenge first{};
   Challenge second{};
   const UniqueFd rightful = fixture.Connect(first);
@@ -106,7 +110,7 @@ TEST_CASE("a dialler does not take its own proof for an answer") {
 
 TEST_CASE("a silent caller holds up no other") {
   const Fixture fixture(std::chrono::hours(1));
-  const DataPort::Booking booking(*fixture.port, 7, "secret", {kLine});
+  const DataListener::Expectation expectation(*fixture.port, 7, "secret", {kLine});
   Challenge ignored{};
   const UniqueFd silent = fixture.Connect(ignored);
   REQUIRE(send(silent.get(), "half", 4, 0) == 4);

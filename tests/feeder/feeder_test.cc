@@ -1,4 +1,4 @@
-// The feeder, on a port that lets a test choose the order in which threads run.
+// The feeder, on a backend that lets a test choose the order in which threads run.
 #include "feeder/feeder.h"
 
 #include <future>
@@ -12,10 +12,10 @@ namespace {
 using client::ExecutionRef;
 using std::chrono::milliseconds;
 
-// Rings only once the value has left the port, and then dawdles, as a preempted thread would.
-class SlowPort final : public client::Port {
+// Rings only once the value has left the backend, and then dawdles, as a preempted thread would.
+class SlowBackend final : public client::FeederBackend {
  public:
-  explicit SlowPort(std::shared_ptr<Doorbell> doorbell) : doorbell_(std::move(doorbell)) {}
+  explicit SlowBackend(std::shared_ptr<Doorbell> doorbell) : doorbell_(std::move(doorbell)) {}
 
   Pace pace() const override { return Pace::kSlow; }
   bool CanSend() override { return true; }
@@ -40,19 +40,19 @@ class SlowPort final : public client::Port {
 
 TEST_CASE("a sleeping waiter hears of an output that another thread collects for it") {
   const std::shared_ptr<Doorbell> doorbell = Must(Doorbell::Create());
-  auto owned_port = std::make_unique<SlowPort>(doorbell);
-  SlowPort& port = *owned_port;
+  auto owned_backend = std::make_unique<SlowBackend>(doorbell);
+  SlowBackend& backend = *owned_backend;
   const auto feeder = Must(client::Feeder::Create({.outputs = {{"y"}},
                                                    .max_inflight = 1,
                                                    .max_unfetched_bytes = 100,
                                                    .long_wait = std::chrono::hours(1)},
-                                                  std::move(owned_port), doorbell));
+                                                  std::move(owned_backend), doorbell));
   ExecutionRef execution;
   feeder->Submit({}, kNever, execution);
   auto waiting = std::async(std::launch::async, [&] { return execution->Get(0); });
   std::this_thread::sleep_for(milliseconds(50));
 
-  port.arrived = true;
+  backend.arrived = true;
   CHECK(execution->Wait(0, client::kAtOnce));
   CHECK(waiting.wait_for(std::chrono::seconds(30)) == std::future_status::ready);
   feeder->Close({});

@@ -25,7 +25,7 @@ size_t CountFrames(std::span<const uint8_t> bytes) {
 
 size_t CountValues(std::span<const uint8_t> bytes, size_t piece) {
   using Role = shm::Segment::Role;
-  static const auto kBudget = Budget::Create(1 << 20).value();
+  static const auto kBudget = ShmBudget::Create(1 << 20).value();
   static const auto kDoorbell = Doorbell::Create().value();
   const Account account{kBudget, kBudget->OpenAccount().value()};
   const UniqueFd file = shm::CreateChannelFile({.depth = 2}, account).value();
@@ -35,11 +35,11 @@ size_t CountValues(std::span<const uint8_t> bytes, size_t piece) {
   std::array<int, 2> ends{};
   CHECK_EQ(socketpair(AF_UNIX, SOCK_STREAM, 0, ends.data()), 0);
   const UniqueFd far(ends[0]);
-  // The pump is not started, so this thread does all the reading.
+  // The progress thread is not started, so this thread does all the reading.
   const auto reader = tcp::MakeReader(UniqueFd(ends[1]), shm::MakeWriter(map(Role::kWriter), {}),
                                       shm::MakeReader(map(Role::kReader), 0, kDoorbell),
                                       {.depth = 2, .flow = tcp::Flow::kFree},
-                                      std::make_shared<tcp::Pump>(kDoorbell));
+                                      std::make_shared<tcp::ProgressThread>(kDoorbell));
   size_t count = 0;
   for (; !bytes.empty(); bytes = bytes.subspan(piece)) {
     piece = std::min(piece, bytes.size());

@@ -131,7 +131,7 @@ class End {
 }  // namespace daglane::testing
 
 int main() {
-  const daglane::Link link{daglane::UniqueFd(daglane::kParentFd)};
+  const daglane::ControlSocket link{daglane::UniqueFd(daglane::kParentFd)};
   daglane::testing::End end;
   absl::Status sent = link.Send("", end.Open(link.Receive().value()));
   for (absl::StatusOr<daglane::Frame> frame; sent.ok() && (frame = link.Receive()).ok();)

@@ -18,7 +18,7 @@ constexpr int kSlotBytes = 4096;
 class RemoteEnd {
  public:
   explicit RemoteEnd(int gpu) {
-    auto [near, far] = Must(Link::Pair());
+    auto [near, far] = Must(ControlSocket::Pair());
     link_ = std::move(near);
     process_ = Must(ChildProcess::Spawn(
         {.argv = {"tests/gpu/channel_end"}, .env = EnvironmentOf(gpu), .socket = far.fd()}));
@@ -42,7 +42,7 @@ class RemoteEnd {
   }
 
  private:
-  Link link_;
+  ControlSocket link_;
   std::optional<ChildProcess> process_;
 };
 
@@ -97,7 +97,7 @@ class GpuRig final : public Rig {
           pairs_.emplace_back(RemoteEnd(0), RemoteEnd(transport == v1::TRANSPORT_NCCL ? 1 : 0));
       const UniqueFd file =
           Must(shm::CreateChannelFile({1, static_cast<uint32_t>(options_.depth), kSlotBytes}));
-      const auto links = Must(Link::Pair());
+      const auto links = Must(ControlSocket::Pair());
       Wire(pair.writer, /*reads=*/false, *options_.doorbells[i + 1], file, links.first);
       Wire(pair.reader, /*reads=*/true, *options_.doorbells[0], file, links.second);
     }
@@ -123,7 +123,7 @@ class GpuRig final : public Rig {
 
  private:
   void Wire(const RemoteEnd& end, bool reads, const Doorbell& peer, const UniqueFd& file,
-            const Link& link) const {
+            const ControlSocket& link) const {
     internal::Wiring wiring;
     wiring.set_num_doorbells(1);
     internal::Wiring::Endpoint& endpoint = *wiring.add_endpoints();

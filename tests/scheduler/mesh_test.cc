@@ -31,7 +31,7 @@ absl::StatusOr<v1::Plan> PlanWith(const Changes& changes) {
   return scheduler::Compile(ParseGraph(absl::StrReplaceAll(kPerceptron, changes)), environment);
 }
 
-Changes Budget(int64_t bytes) {
+Changes ShmBudget(int64_t bytes) {
   return {{"costs:", absl::StrCat("memory_budget: ", bytes, ", costs:")}};
 }
 
@@ -54,17 +54,17 @@ void Expect(const Changes& changes, std::string_view shown, double microseconds,
 }
 
 TEST_CASE("a perceptron is cut by batch, or if its weights do not fit, by column and then row") {
-  for (const Changes& roomy : {Changes(), Budget(2'097'152)})
+  for (const Changes& roomy : {Changes(), ShmBudget(2'097'152)})
     Expect(roomy, "batch dim0 batch/all_gather", 898.0128, 2'097'152);
   for (const int64_t budget : {524'288, 1'310'720, 2'097'151})
-    Expect(Budget(budget), "column dim1 row/all_reduce", 947.1648, 524'288);
-  CHECK(Complaint(PlanWith(Budget(524'287))) ==
+    Expect(ShmBudget(budget), "column dim1 row/all_reduce", 947.1648, 524'288);
+  CHECK(Complaint(PlanWith(ShmBudget(524'287))) ==
         "meshes[0].memory_budget: the weights on 'm' do not fit in 524287 bytes for each actor. "
         "The smallest budget that would do is 524288.");
 }
 
 TEST_CASE("pins force the slower plans") {
-  Changes columns = Budget(524'288);
+  Changes columns = ShmBudget(524'288);
   columns.emplace_back("args: [up]", "args: [up], layout: [R, R]");
   Expect(columns, "column dim1/all_gather column/all_gather", 1104.6208, 524'288);
   Expect({{"collective: 1e-5", "collective: 1"}}, "replicated replicated replicated", 3355.4432,
@@ -72,7 +72,7 @@ TEST_CASE("pins force the slower plans") {
 }
 
 TEST_CASE("each actor is given only its own shard of a weight") {
-  const v1::Plan plan = Must(PlanWith(Budget(524'288)));
+  const v1::Plan plan = Must(PlanWith(ShmBudget(524'288)));
   std::string cuts;
   for (const v1::PlannedTask& task : plan.tasks()) {
     if (task.op() != "linear") continue;

@@ -12,10 +12,10 @@ namespace daglane::scheduler::sharding {
 namespace {
 
 constexpr Mesh kGrid{{2, 2}};
-constexpr int kR = Layout::kWhole;
-constexpr int kP = Layout::kPartial;
+constexpr int kR = ShardingSpec::kWhole;
+constexpr int kP = ShardingSpec::kPartial;
 
-double BytesFor(Layout from, Layout to, Mesh mesh = kGrid) {
+double BytesFor(ShardingSpec from, ShardingSpec to, Mesh mesh = kGrid) {
   const auto steps = Reshard({DType::kFloat32, {64, 64}}, {&from, 1}, to, mesh, {.byte = 1});
   double bytes = steps ? 0 : -1;
   for (const CommSpec& step : steps.value_or(std::vector<CommSpec>())) bytes += step.bytes;
@@ -38,17 +38,17 @@ TEST_CASE("resharding slices first where that saves bytes") {
 }
 
 TEST_CASE("no detour is cheaper than the path that is found, and only slices are free") {
-  std::vector<Layout> layouts;
+  std::vector<ShardingSpec> layouts;
   for (int first = kP; first < 2; ++first) {
     for (int second = kP; second < 2; ++second) layouts.push_back({{first, second}});
   }
-  std::map<std::pair<Layout, Layout>, double> bytes;
-  for (const Layout& from : layouts) {
-    for (const Layout& to : layouts) bytes[{from, to}] = BytesFor(from, to);
+  std::map<std::pair<ShardingSpec, ShardingSpec>, double> bytes;
+  for (const ShardingSpec& from : layouts) {
+    for (const ShardingSpec& to : layouts) bytes[{from, to}] = BytesFor(from, to);
   }
   for (const auto& [ends, direct] : bytes) {
     CHECK(Covers(ends.first, ends.second) == (direct == 0));
-    for (const Layout& via : layouts) {
+    for (const ShardingSpec& via : layouts) {
       const double there = bytes.at({ends.first, via});
       const double on = bytes.at({via, ends.second});
       if (there >= 0 && on >= 0) CHECK((direct >= 0 && direct <= there + on));
@@ -123,9 +123,9 @@ std::map<double, double> Exhaust(const Problem& problem) {
     double seconds;
     double bytes;
   };
-  Ledger ledger(problem);
+  CostModel cost_model(problem);
   std::map<double, double> best;
-  for (std::vector<Start> open = {{0, ledger.initial(), 0, 0}}; !open.empty();) {
+  for (std::vector<Start> open = {{0, cost_model.initial(), 0, 0}}; !open.empty();) {
     const Start start = open.back();
     open.pop_back();
     if (start.step == problem.operations.size()) {
@@ -136,7 +136,7 @@ std::map<double, double> Exhaust(const Problem& problem) {
     const Operation& operation = problem.operations[start.step];
     for (const Strategy& strategy : operation.strategies.usable) {
       std::vector<Holdings> holdings = start.holdings;
-      if (const std::optional<Charge> charge = ledger.Apply(operation, strategy, holdings))
+      if (const std::optional<Charge> charge = cost_model.Apply(operation, strategy, holdings))
         open.push_back({start.step + 1, holdings, start.seconds + charge->price.seconds,
                         start.bytes + charge->bytes});
     }

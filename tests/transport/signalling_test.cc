@@ -70,7 +70,7 @@ TEST_CASE("no wake-up is lost, whichever phase of the wait it meets") {
 
 TEST_CASE(
     "a frame carries a message, a large value and more descriptors than one system call can") {
-  auto [near, far] = Must(Link::Pair());
+  auto [near, far] = Must(ControlSocket::Pair());
   const std::shared_ptr<Doorbell> doorbell = Must(Doorbell::Create());
   auto sent = std::async(std::launch::async, [&] {
     return near.Send("hello", Filled(3'000'000, 4), std::vector<int>(600, doorbell->event_fd()));

@@ -19,19 +19,19 @@ namespace {
 
 enum class Wait { kSpin, kYield, kSleep };
 
-struct alignas(128) Mailbox {
+struct alignas(128) CommandQueue {
   std::atomic<uint64_t> number;
   int event;
 };
 
 template <Wait kWait>
-void Put(Mailbox& box, uint64_t number) {
+void Put(CommandQueue& box, uint64_t number) {
   box.number.store(number, std::memory_order_release);
   if (kWait == Wait::kSleep) eventfd_write(box.event, 1);
 }
 
 template <Wait kWait>
-void Await(const Mailbox& box, uint64_t number) {
+void Await(const CommandQueue& box, uint64_t number) {
   if (eventfd_t count = 0; kWait == Wait::kSleep) eventfd_read(box.event, &count);
   while (box.number.load(std::memory_order_acquire) != number) {
     if (kWait == Wait::kYield) sched_yield();
@@ -41,11 +41,11 @@ void Await(const Mailbox& box, uint64_t number) {
 // Passes a number from this process through `stages` others and back.
 template <Wait kWait>
 Figures Ring(size_t stages, Clock::duration silence = {}) {
-  void* memory = mmap(nullptr, (stages + 1) * sizeof(Mailbox), PROT_READ | PROT_WRITE,
+  void* memory = mmap(nullptr, (stages + 1) * sizeof(CommandQueue), PROT_READ | PROT_WRITE,
                       MAP_SHARED | MAP_ANONYMOUS, -1, 0);
   Check(memory != MAP_FAILED);
-  const std::span boxes(static_cast<Mailbox*>(memory), stages + 1);
-  for (Mailbox& box : boxes) box.event = eventfd(0, 0);
+  const std::span boxes(static_cast<CommandQueue*>(memory), stages + 1);
+  for (CommandQueue& box : boxes) box.event = eventfd(0, 0);
   for (size_t stage = 0; stage < stages; ++stage) {
     if (fork() != 0) continue;
     prctl(PR_SET_PDEATHSIG, SIGKILL);

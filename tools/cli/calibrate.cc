@@ -48,7 +48,7 @@ class Probe {
     for (int rank = 0; const std::string& value : values_)
       def_.add_outputs(AddTask("argmax", def_.actors(rank++).name(), {value}));
     ASSIGN_OR_RETURN(const auto graph,
-                     client::GraphClient::Compile(session, {.def = def_}, /*publish=*/false));
+                     client::GraphHandle::Compile(session, {.def = def_}, /*publish=*/false));
     std::vector<double> samples;
     for (const auto end = Clock::now() + kTimeForEach; samples.size() < 9 || Clock::now() < end;) {
       const auto start = Clock::now();

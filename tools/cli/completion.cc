@@ -48,7 +48,7 @@ complete -c daglane -f -a '(__daglane)'
 std::vector<std::string> RunningNames() {
   std::string address = client::FromEnvironment("DAGLANE_ADDRESS");
   if (address.empty()) address = client::kDefaultAddress;
-  const absl::StatusOr<client::Rpc> rpc = client::Rpc::To(address, {});
+  const absl::StatusOr<client::DaemonStub> rpc = client::DaemonStub::To(address, {});
   const v1::ListResponse all = (rpc.ok() ? rpc->List() : rpc.status()).value_or(v1::ListResponse());
   std::vector<std::string> names;
   names.reserve(all.graphs_size() + all.actors_size());

@@ -72,7 +72,7 @@ absl::StatusOr<InputSource> Prepare(const Flags& flags) {
   return InputSource::Open(flags);
 }
 
-absl::Status Execute(const Flags& flags, const client::GraphClient& graph, InputSource& inputs) {
+absl::Status Execute(const Flags& flags, const client::GraphHandle& graph, InputSource& inputs) {
   std::unique_ptr<client::Tracer> tracer;
   if (!flags.trace_file.empty()) {
     ASSIGN_OR_RETURN(tracer, graph.Trace(flags.trace_file));
@@ -90,7 +90,7 @@ absl::Status Run(const Flags& flags) {
   ASSIGN_OR_RETURN(std::shared_ptr<client::Session> session,
                    client::Session::Open(flags.address, flags.credentials));
   ASSIGN_OR_RETURN(const auto graph,
-                   client::GraphClient::Compile(std::move(session), source, /*publish=*/false));
+                   client::GraphHandle::Compile(std::move(session), source, /*publish=*/false));
   std::cerr << scheduler::FormatWarnings(graph->plan());
   return Execute(flags, *graph, inputs);
 }
@@ -99,7 +99,7 @@ absl::Status Exec(const Flags& flags) {
   ASSIGN_OR_RETURN(InputSource inputs, Prepare(flags));
   ASSIGN_OR_RETURN(std::shared_ptr<client::Session> session,
                    client::Session::Open(flags.address, flags.credentials));
-  ASSIGN_OR_RETURN(const auto graph, client::GraphClient::Find(std::move(session), flags.target));
+  ASSIGN_OR_RETURN(const auto graph, client::GraphHandle::Find(std::move(session), flags.target));
   return Execute(flags, *graph, inputs);
 }
 

@@ -18,7 +18,7 @@
 namespace daglane::cli {
 namespace {
 
-using client::Rpc;
+using client::DaemonStub;
 
 Value ActorToValue(const v1::ActorInfo& actor) {
   return Value::Map({{"name", actor.name()},
@@ -76,7 +76,7 @@ absl::Status FirstUnreachable(const v1::Cluster& cluster) {
 absl::StatusOr<v1::Cluster> AwaitCluster(const Flags& flags) {
   const auto deadline = Clock::now() + std::chrono::duration<double>(flags.wait_seconds);
   while (true) {
-    ASSIGN_OR_RETURN(const Rpc rpc, Rpc::To(flags.address, flags.credentials));
+    ASSIGN_OR_RETURN(const DaemonStub rpc, DaemonStub::To(flags.address, flags.credentials));
     absl::StatusOr<v1::Cluster> cluster = rpc.GetCluster();
     absl::Status whole = cluster.ok() ? FirstUnreachable(*cluster) : cluster.status();
     if (whole.ok() || flags.wait_seconds == 0) return cluster;
@@ -91,20 +91,20 @@ absl::Status Submit(const Flags& flags) {
   ASSIGN_OR_RETURN(const client::GraphSource source, client::GraphSource::Load(flags.target));
   ASSIGN_OR_RETURN(const auto session, client::Session::Open(flags.address, flags.credentials));
   ASSIGN_OR_RETURN(const v1::SubmitResponse response,
-                   client::GraphClient::Submit(*session, source, /*publish=*/true));
+                   client::GraphHandle::Submit(*session, source, /*publish=*/true));
   std::cerr << scheduler::FormatWarnings(response.plan());
   return Print(flags, Value::Map({{"name", response.name()}}), Printable(response.name()) + "\n");
 }
 
 absl::Status Teardown(const Flags& flags) {
-  ASSIGN_OR_RETURN(const Rpc rpc, Rpc::To(flags.address, flags.credentials));
+  ASSIGN_OR_RETURN(const DaemonStub rpc, DaemonStub::To(flags.address, flags.credentials));
   ASSIGN_OR_RETURN(const v1::DescribeResponse found, rpc.Describe(flags.target));
   return found.has_graph() ? rpc.Teardown(client::Target::Of(found.graph()), flags.kill_actors)
                            : rpc.KillActor(client::Target::Of(found.actor()), /*restart=*/false);
 }
 
 absl::Status List(const Flags& flags) {
-  ASSIGN_OR_RETURN(const Rpc rpc, Rpc::To(flags.address, flags.credentials));
+  ASSIGN_OR_RETURN(const DaemonStub rpc, DaemonStub::To(flags.address, flags.credentials));
   ASSIGN_OR_RETURN(const v1::ListResponse all, rpc.List());
   for (const std::string& warning : all.warnings())
     std::cerr << "daglane: warning: " << Printable(warning) << '\n';
@@ -117,7 +117,7 @@ absl::Status List(const Flags& flags) {
 }
 
 absl::Status Describe(const Flags& flags) {
-  ASSIGN_OR_RETURN(const Rpc rpc, Rpc::To(flags.address, flags.credentials));
+  ASSIGN_OR_RETURN(const DaemonStub rpc, DaemonStub::To(flags.address, flags.credentials));
   ASSIGN_OR_RETURN(const v1::DescribeResponse found, rpc.Describe(flags.target));
   if (found.has_actor())
     return Print(flags, ActorToValue(found.actor()), ActorTable(std::span(&found.actor(), 1)));
@@ -134,7 +134,7 @@ absl::Status Describe(const Flags& flags) {
 }
 
 absl::Status Logs(const Flags& flags) {
-  ASSIGN_OR_RETURN(const Rpc rpc, Rpc::To(flags.address, flags.credentials));
+  ASSIGN_OR_RETURN(const DaemonStub rpc, DaemonStub::To(flags.address, flags.credentials));
   ASSIGN_OR_RETURN(const v1::GetLogsResponse response, rpc.GetLogs(flags.target));
   std::string text;
   for (const v1::GetLogsResponse::Log& log : response.logs()) {
@@ -154,7 +154,7 @@ absl::Status Logs(const Flags& flags) {
 }
 
 absl::Status Ping(const Flags& flags) {
-  ASSIGN_OR_RETURN(const Rpc rpc, Rpc::To(flags.address, flags.credentials));
+  ASSIGN_OR_RETURN(const DaemonStub rpc, DaemonStub::To(flags.address, flags.credentials));
   return rpc.Ping(kDefaultPeerTimeout);
 }
 

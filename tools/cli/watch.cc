@@ -95,7 +95,8 @@ absl::StatusOr<UniqueFd> CatchInterrupts() {
 }  // namespace
 
 absl::Status Top(const Flags& flags) {
-  ASSIGN_OR_RETURN(const client::Rpc rpc, client::Rpc::To(flags.address, flags.credentials));
+  ASSIGN_OR_RETURN(const client::DaemonStub rpc,
+                   client::DaemonStub::To(flags.address, flags.credentials));
   if (!flags.target.empty()) RETURN_IF_ERROR(rpc.Describe(flags.target).status());
   Interval interval;
   ASSIGN_OR_RETURN(interval.now, rpc.List(/*stats=*/true));
@@ -129,7 +130,8 @@ absl::Status FinishTrace(client::Tracer& tracer) {
 
 absl::Status Trace(const Flags& flags) {
   ASSIGN_OR_RETURN(const UniqueFd signals, CatchInterrupts());
-  ASSIGN_OR_RETURN(const client::Rpc rpc, client::Rpc::To(flags.address, flags.credentials));
+  ASSIGN_OR_RETURN(const client::DaemonStub rpc,
+                   client::DaemonStub::To(flags.address, flags.credentials));
   ASSIGN_OR_RETURN(const v1::DescribeResponse found, rpc.Describe(flags.target));
   if (!found.has_graph())
     return BadArgument(Quote(flags.target), " is an actor, and only a graph can be traced.");

@@ -16,19 +16,20 @@ void RunOnInputs(const Collective& collective, int rank, std::span<std::byte* co
                  const Tensor& in, const Tensor& out);
 
 // For one that only moves bytes. What a node's ranks need of an input crosses to it once.
-absl::Status Move(Board& board, const Collective& collective, const Tensor& in, const Tensor& out);
+absl::Status Move(PeerChannels& peer_channels, const Collective& collective, const Tensor& in,
+                  const Tensor& out);
 
 // Each rank owns one share of the result. Every node first reduces its own ranks' parts of that
 // share, and sends that to the owner, who for all_reduce then posts the result to each node. So
 // with H nodes and L bytes, a node sends (H-1)/H L each way, which is the least possible.
-absl::Status Reduce(Board& board, const Collective& collective, const Tensor& in,
+absl::Status Reduce(PeerChannels& peer_channels, const Collective& collective, const Tensor& in,
                     const Tensor& out);
 
 // How much of each block goes in one round. On one node a round stays in the cache; between nodes
 // it is worth a round trip.
-inline size_t PieceBytes(const Board& board) {
-  const size_t round = board.num_nodes() == 1 ? 512 << 10 : 4 << 20;
-  return std::max<size_t>(round / board.size() / 64 * 64, 32 << 10);
+inline size_t PieceBytes(const PeerChannels& peer_channels) {
+  const size_t round = peer_channels.num_nodes() == 1 ? 512 << 10 : 4 << 20;
+  return std::max<size_t>(round / peer_channels.size() / 64 * 64, 32 << 10);
 }
 
 }  // namespace daglane::group

@@ -9,13 +9,13 @@
 
 namespace daglane::group {
 
-class Cursor {
+class BlockCursor {
  public:
-  explicit Cursor(std::byte* contiguous) : Cursor(contiguous, kEndless, 0, 0) {}
+  explicit BlockCursor(std::byte* contiguous) : BlockCursor(contiguous, kEndless, 0, 0) {}
 
   // At `offset` in that block of the tensor whose elements are at `base`. Requires that it is not
   // empty.
-  Cursor(std::byte* base, const Blocks& blocks, size_t block, size_t offset)
+  BlockCursor(std::byte* base, const Blocks& blocks, size_t block, size_t offset)
       : run_start_(base + (block * blocks.run) + (offset / blocks.run * blocks.pitch)),
         run_(blocks.run),
         pitch_(blocks.pitch),
@@ -27,7 +27,7 @@ class Cursor {
   }
 
   // The two must be apart, or the same.
-  friend void Copy(Cursor from, Cursor to, size_t bytes) {
+  friend void Copy(BlockCursor from, BlockCursor to, size_t bytes) {
     while (bytes != 0) {
       const size_t step = std::min({bytes, from.run_ - from.in_run_, to.run_ - to.in_run_});
       const std::byte* source = from.Advance(step);

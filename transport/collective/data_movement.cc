@@ -16,10 +16,10 @@ struct Places {
         out_blocks(what.OutputBlocks(out)),
         out_bytes(BytesOf(out)) {}
 
-  Cursor PartFor(int to, std::byte* input, size_t offset) const {
+  BlockCursor PartFor(int to, std::byte* input, size_t offset) const {
     return {input, in_blocks, collective.splits() ? static_cast<size_t>(to) : 0, offset};
   }
-  Cursor PlaceOf(int from, size_t offset) const {
+  BlockCursor PlaceOf(int from, size_t offset) const {
     return {out_bytes, out_blocks, collective.joins() ? static_cast<size_t>(from) : 0, offset};
   }
 
@@ -37,59 +37,65 @@ struct Places {
 // A message has one piece, or if the input is split, one for each rank on its node.
 class Mover {
  public:
-  Mover(Board& board, const Collective& collective, const Tensor& in, const Tensor& out)
-      : board_(board), collective_(collective), places_(collective, in, out), in_(BytesOf(in)) {}
+  Mover(PeerChannels& peer_channels, const Collective& collective, const Tensor& in,
+        const Tensor& out)
+      : peer_channels_(peer_channels),
+        collective_(collective),
+        places_(collective, in, out),
+        in_(BytesOf(in)) {}
 
   absl::Status Run() {
-    const int rank = board_.rank();
+    const int rank = peer_channels_.rank();
     const size_t total = places_.in_blocks.bytes();
     places_.ClearIfUnpaired(rank);
     for (offset_ = 0; offset_ < total; offset_ += length_) {
-      length_ = std::min(PieceBytes(board_), total - offset_);
-      for (int step = 1; step <= board_.num_nodes(); ++step)
-        RETURN_IF_ERROR(PostTo((board_.node() + step) % board_.num_nodes()));
+      length_ = std::min(PieceBytes(peer_channels_), total - offset_);
+      for (int step = 1; step <= peer_channels_.num_nodes(); ++step)
+        RETURN_IF_ERROR(PostTo((peer_channels_.node() + step) % peer_channels_.num_nodes()));
       if (collective_.Flows(rank, rank))
         Copy(places_.PartFor(rank, in_, offset_), places_.PlaceOf(rank, offset_), length_);
-      for (int step = 1; step < board_.size(); ++step)
-        RETURN_IF_ERROR(TakeFrom((rank + step) % board_.size()));
+      for (int step = 1; step < peer_channels_.size(); ++step)
+        RETURN_IF_ERROR(TakeFrom((rank + step) % peer_channels_.size()));
     }
     return absl::OkStatus();
   }
 
  private:
   bool Posts(int from, int node) const {
-    return std::ranges::any_of(board_.RanksOn(node),
+    return std::ranges::any_of(peer_channels_.RanksOn(node),
                                [&](int to) { return to != from && collective_.Flows(from, to); });
   }
 
   size_t MessageBytes(int node) const {
-    return length_ * (collective_.splits() ? board_.RanksOn(node).size() : 1);
+    return length_ * (collective_.splits() ? peer_channels_.RanksOn(node).size() : 1);
   }
 
-  Cursor PieceFor(int to, const Value& message) const {
-    return Cursor(BytesOf(message) + (collective_.splits() ? board_.SeatOf(to) * length_ : 0));
+  BlockCursor PieceFor(int to, const Value& message) const {
+    return BlockCursor(BytesOf(message) +
+                       (collective_.splits() ? peer_channels_.LocalRankOf(to) * length_ : 0));
   }
 
   absl::Status PostTo(int node) {
-    if (!Posts(board_.rank(), node)) return absl::OkStatus();
-    ASSIGN_OR_RETURN(Tensor message, board_.Blank(node, MessageBytes(node)));
-    for (const int to : board_.RanksOn(node)) {
-      if (to == board_.rank()) continue;
+    if (!Posts(peer_channels_.rank(), node)) return absl::OkStatus();
+    ASSIGN_OR_RETURN(Tensor message, peer_channels_.Blank(node, MessageBytes(node)));
+    for (const int to : peer_channels_.RanksOn(node)) {
+      if (to == peer_channels_.rank()) continue;
       Copy(places_.PartFor(to, in_, offset_), PieceFor(to, message), length_);
       if (!collective_.splits()) break;
     }
-    return board_.Post(node, std::move(message));
+    return peer_channels_.Post(node, std::move(message));
   }
 
   absl::Status TakeFrom(int from) {
-    if (!Posts(from, board_.node())) return absl::OkStatus();
-    ASSIGN_OR_RETURN(const Value message, board_.Take(from, MessageBytes(board_.node())));
-    if (collective_.Flows(from, board_.rank()))
-      Copy(PieceFor(board_.rank(), message), places_.PlaceOf(from, offset_), length_);
+    if (!Posts(from, peer_channels_.node())) return absl::OkStatus();
+    ASSIGN_OR_RETURN(const Value message,
+                     peer_channels_.Take(from, MessageBytes(peer_channels_.node())));
+    if (collective_.Flows(from, peer_channels_.rank()))
+      Copy(PieceFor(peer_channels_.rank(), message), places_.PlaceOf(from, offset_), length_);
     return absl::OkStatus();
   }
 
-  Board& board_;
+  PeerChannels& peer_channels_;
   const Collective& collective_;
   const Places places_;
   std::byte* in_;
@@ -100,8 +106,9 @@ class Mover {
 
 }  // namespace
 
-absl::Status Move(Board& board, const Collective& collective, const Tensor& in, const Tensor& out) {
-  return Mover(board, collective, in, out).Run();
+absl::Status Move(PeerChannels& peer_channels, const Collective& collective, const Tensor& in,
+                  const Tensor& out) {
+  return Mover(peer_channels, collective, in, out).Run();
 }
 
 void RunOnInputs(const Collective& collective, int rank, std::span<std::byte* const> inputs,

@@ -19,10 +19,10 @@ constexpr size_t kLongestReason = 1000;
 }  // namespace
 
 Group::Group(int rank, std::vector<std::string> actors, std::vector<int> nodes, Waiter& waiter)
-    : board_(rank, std::move(nodes), waiter),
+    : peer_channels_(rank, std::move(nodes), waiter),
       actors_(std::move(actors)),
       inside_(actors_.size()),
-      proposals_(actors_.size()) {}
+      headers_(actors_.size()) {}
 
 void Group::Arrive(const Value& failure) {
   if (stage_ != Stage::kAway) return;
@@ -32,17 +32,17 @@ void Group::Arrive(const Value& failure) {
 }
 
 bool Group::AllArrived() {
-  if (!board_.status().ok()) return true;
+  if (!peer_channels_.status().ok()) return true;
   if (stage_ == Stage::kArrived) {
-    if (!board_.CanPostToAll()) return false;
+    if (!peer_channels_.CanPostToAll()) return false;
     stage_ = Stage::kAnnounced;
-    if (!board_.PostToAll(IsError(own_failure_) ? own_failure_ : true).ok()) return true;
+    if (!peer_channels_.PostToAll(IsError(own_failure_) ? own_failure_ : true).ok()) return true;
   }
-  while (heard_ < board_.size()) {
-    const bool is_own = heard_ == board_.rank();
-    if (!is_own && !board_.CanTake(heard_)) return false;
-    const Value word = is_own ? own_failure_ : ValueOrError(board_.Take(heard_));
-    if (inside_[heard_] && board_.status().ok()) {
+  while (heard_ < peer_channels_.size()) {
+    const bool is_own = heard_ == peer_channels_.rank();
+    if (!is_own && !peer_channels_.CanTake(heard_)) return false;
+    const Value word = is_own ? own_failure_ : ValueOrError(peer_channels_.Take(heard_));
+    if (inside_[heard_] && peer_channels_.status().ok()) {
       inside_[heard_] = word.kind() != Kind::kList;
       continue;
     }
@@ -55,10 +55,10 @@ bool Group::AllArrived() {
 Value Group::Enter() {
   stage_ = Stage::kAway;
   own_failure_ = {};
-  if (!board_.status().ok()) first_failure_ = ToErrorValue(board_.status());
+  if (!peer_channels_.status().ok()) first_failure_ = ToErrorValue(peer_channels_.status());
   if (IsError(first_failure_)) return std::exchange(first_failure_, {});
   inside_.assign(inside_.size(), true);
-  inside_[board_.rank()] = false;
+  inside_[peer_channels_.rank()] = false;
   deserted_ = absl::OkStatus();
   return {};
 }
@@ -66,23 +66,23 @@ Value Group::Enter() {
 absl::StatusOr<bool> Group::Agree(const absl::StatusOr<Collective>& mine, const Tensor& in,
                                   bool offers_gpu) {
   RETURN_IF_ERROR(deserted_);
-  Value& own = proposals_[board_.rank()];
-  own = mine.ok() ? Proposal::Make(*mine, in, offers_gpu)
+  Value& own = headers_[peer_channels_.rank()];
+  own = mine.ok() ? OpHeader::Make(*mine, in, offers_gpu)
                   : Value(ToUtf8(mine.status().message().substr(0, kLongestReason)));
-  RETURN_IF_ERROR(board_.PostToAll(own));
-  RETURN_IF_ERROR(HearProposals());
-  RETURN_IF_ERROR(CompareProposals());
-  return std::ranges::all_of(proposals_,
-                             [](const Value& each) { return Proposal(each).offers_gpu(); });
+  RETURN_IF_ERROR(peer_channels_.PostToAll(own));
+  RETURN_IF_ERROR(ReceiveHeaders());
+  RETURN_IF_ERROR(CompareHeaders());
+  return std::ranges::all_of(headers_,
+                             [](const Value& each) { return OpHeader(each).offers_gpu(); });
 }
 
-absl::Status Group::HearProposals() {
+absl::Status Group::ReceiveHeaders() {
   absl::Status refusal;
-  for (int rank = 0; rank < board_.size(); ++rank) {
-    Value& word = proposals_[rank];
-    if (rank != board_.rank()) {
+  for (int rank = 0; rank < peer_channels_.size(); ++rank) {
+    Value& word = headers_[rank];
+    if (rank != peer_channels_.rank()) {
       word = {};
-      ASSIGN_OR_RETURN(word, board_.Take(rank));
+      ASSIGN_OR_RETURN(word, peer_channels_.Take(rank));
     }
     if (word.kind() == Kind::kList) {
       inside_[rank] = false;
@@ -96,23 +96,21 @@ absl::Status Group::HearProposals() {
       }
     } else if (word.kind() == Kind::kString) {
       refusal.Update(BadArgument("on ", Who(rank), ", ", word.AsString()));
-    } else if (!Proposal(word).IsWellFormed()) {
-      return board_.Break(IsError(word) ? ToStatus(word)
-                                        : absl::InternalError("a proposal arrived damaged"));
+    } else if (!OpHeader(word).IsWellFormed()) {
+      return peer_channels_.Break(
+          IsError(word) ? ToStatus(word) : absl::InternalError("a proposal arrived damaged"));
     }
   }
   return deserted_.ok() ? refusal : deserted_;
 }
 
-absl::Status Group::CompareProposals() const {
-  auto match = [&](int a, int b) {
-    return Proposal(proposals_[a]).Matches(Proposal(proposals_[b]));
-  };
-  const int usual = board_.size() > 2 && !match(0, 1) && match(1, 2) ? 1 : 0;
-  for (int rank = 0; rank < board_.size(); ++rank) {
+absl::Status Group::CompareHeaders() const {
+  auto match = [&](int a, int b) { return OpHeader(headers_[a]).Matches(OpHeader(headers_[b])); };
+  const int usual = peer_channels_.size() > 2 && !match(0, 1) && match(1, 2) ? 1 : 0;
+  for (int rank = 0; rank < peer_channels_.size(); ++rank) {
     if (match(rank, usual)) continue;
-    return BadArgument(Who(rank), " calls ", Proposal(proposals_[rank]).ToString(), ", but ",
-                       Who(usual), " calls ", Proposal(proposals_[usual]).ToString());
+    return BadArgument(Who(rank), " calls ", OpHeader(headers_[rank]).ToString(), ", but ",
+                       Who(usual), " calls ", OpHeader(headers_[usual]).ToString());
   }
   return absl::OkStatus();
 }
@@ -120,29 +118,29 @@ absl::Status Group::CompareProposals() const {
 absl::Status Group::RunOut(const Collective& collective, const Tensor& in, const Tensor& out) try {
   if (in.num_bytes() == 0) return absl::OkStatus();
   absl::InlinedVector<std::byte*, 16> inputs;
-  for (const Value& proposal : proposals_) inputs.push_back(Proposal(proposal).elements());
+  for (const Value& header : headers_) inputs.push_back(OpHeader(header).elements());
   if (std::ranges::count(inputs, nullptr) != 0)
-    return collective.reduces() ? Reduce(board_, collective, in, out)
-                                : Move(board_, collective, in, out);
-  RunOnInputs(collective, board_.rank(), inputs, in, out);
+    return collective.reduces() ? Reduce(peer_channels_, collective, in, out)
+                                : Move(peer_channels_, collective, in, out);
+  RunOnInputs(collective, peer_channels_.rank(), inputs, in, out);
   return absl::OkStatus();
 } catch (const std::bad_alloc&) {
-  return board_.Break(absl::ResourceExhaustedError("out of memory"));
+  return peer_channels_.Break(absl::ResourceExhaustedError("out of memory"));
 }
 
 absl::Status Group::Confirm() {
-  RETURN_IF_ERROR(board_.PostToAll(true));
-  for (int rank = 0; rank < board_.size(); ++rank) {
-    if (rank == board_.rank()) continue;
-    ASSIGN_OR_RETURN(const Value word, board_.Take(rank));
+  RETURN_IF_ERROR(peer_channels_.PostToAll(true));
+  for (int rank = 0; rank < peer_channels_.size(); ++rank) {
+    if (rank == peer_channels_.rank()) continue;
+    ASSIGN_OR_RETURN(const Value word, peer_channels_.Take(rank));
     if (word.kind() != Kind::kBool)
-      return board_.Break(absl::InternalError("the ranks are out of step"));
+      return peer_channels_.Break(absl::InternalError("the ranks are out of step"));
   }
   return absl::OkStatus();
 }
 
 void Group::Leave(const Value& outcome) {
-  std::ranges::fill(proposals_, Value());
+  std::ranges::fill(headers_, Value());
   Value word = Value::List({});
   if (IsError(outcome)) {
     const ErrorInfo failure = UnpackError(outcome);
@@ -151,7 +149,7 @@ void Group::Leave(const Value& outcome) {
                     .substr(0, kLongestReason))});
   }
   // If this fails, the graph is ending.
-  board_.PostToAll(std::move(word)).IgnoreError();
+  peer_channels_.PostToAll(std::move(word)).IgnoreError();
 }
 
 std::string Group::Who(int rank) const {

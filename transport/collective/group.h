@@ -4,7 +4,7 @@
 //
 //   true, or an error     It is ready, or an argument failed. Nobody blocks on this, and unless all
 //                         are ready the meeting ends here.
-//   for each collective   A Proposal, or as a string why it has none. If all agree, the data
+//   for each collective   An OpHeader, or as a string why it has none. If all agree, the data
 //                         follows, or if NCCL carries that, true once it has arrived.
 //   a list                It has left its task, with the message of its failure if it had one.
 //
@@ -25,11 +25,13 @@ class Group final : public Membership {
   // `actors` and `nodes` are by rank.
   Group(int rank, std::vector<std::string> actors, std::vector<int> nodes, Waiter& waiter);
 
-  Board& board() { return board_; }
+  PeerChannels& peer_channels() { return peer_channels_; }
 
   absl::Status Join(std::string_view /*invitation*/) override { return absl::OkStatus(); }
-  absl::Status Check() override { return board_.status(); }
-  void Abort() override { board_.Break(absl::CancelledError("its graph has ended")).IgnoreError(); }
+  absl::Status Check() override { return peer_channels_.status(); }
+  void Abort() override {
+    peer_channels_.Break(absl::CancelledError("its graph has ended")).IgnoreError();
+  }
 
   // These three do not wait. The first starts on a meeting, unless it has, with an error or null.
   void Arrive(const Value& failure);
@@ -54,11 +56,11 @@ class Group final : public Membership {
   void Leave(const Value& outcome);
 
  private:
-  absl::Status HearProposals();
-  absl::Status CompareProposals() const;
+  absl::Status ReceiveHeaders();
+  absl::Status CompareHeaders() const;
   std::string Who(int rank) const;
 
-  Board board_;
+  PeerChannels peer_channels_;
   const std::vector<std::string> actors_;
 
   enum class Stage { kAway, kArrived, kAnnounced };
@@ -72,7 +74,7 @@ class Group final : public Membership {
   // Once a rank has left, every later collective of this meeting fails with this.
   absl::Status deserted_;
   // By rank, from Agree to RunOut.
-  std::vector<Value> proposals_;
+  std::vector<Value> headers_;
 };
 
 }  // namespace daglane::group

@@ -20,7 +20,7 @@ uint32_t RouteOf(const Collective& collective) {
 
 }  // namespace
 
-Value Proposal::Make(const Collective& collective, const Tensor& in, bool offers_gpu) {
+Value OpHeader::Make(const Collective& collective, const Tensor& in, bool offers_gpu) {
   auto axis = [&](int64_t dim) { return static_cast<uint8_t>(dim < 0 ? dim + in.rank() : dim); };
   const bool encloses = !in.on_gpu() && in.num_bytes() <= kLargestEnclosed;
   const size_t start = sizeof(Head) + in.shape().size_bytes();
@@ -44,7 +44,7 @@ Value Proposal::Make(const Collective& collective, const Tensor& in, bool offers
   return message;
 }
 
-bool Proposal::IsWellFormed() const {
+bool OpHeader::IsWellFormed() const {
   const size_t size = message_.raw().word;
   if (!message_.is_tensor() || size < sizeof(Head) || size < sizeof(Head) + shape().size_bytes())
     return false;
@@ -55,11 +55,11 @@ bool Proposal::IsWellFormed() const {
          size == sizeof(Head) + shape().size_bytes() + (head().has_elements != 0 ? *bytes : 0);
 }
 
-bool Proposal::Matches(const Proposal& other) const {
+bool OpHeader::Matches(const OpHeader& other) const {
   return head().terms == other.head().terms && std::ranges::equal(shape(), other.shape());
 }
 
-std::string Proposal::ToString() const {
+std::string OpHeader::ToString() const {
   const Terms& terms = head().terms;
   const Collective kind{.op = terms.op};
   std::string text = absl::StrCat(kind.name(), " of ", Name(terms.dtype), FormatShape(shape()));
@@ -76,7 +76,7 @@ std::string Proposal::ToString() const {
   return text;
 }
 
-std::byte* Proposal::elements() const {
+std::byte* OpHeader::elements() const {
   return head().has_elements != 0 ? BytesOf(message_) + sizeof(Head) + shape().size_bytes()
                                   : nullptr;
 }

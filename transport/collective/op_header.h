@@ -9,18 +9,18 @@
 
 namespace daglane::group {
 
-class Proposal {
+class OpHeader {
  public:
   // Requires that the collective can take `in`.
   static Value Make(const Collective& collective, const Tensor& in, bool offers_gpu);
 
   // `message` must outlive it.
-  explicit Proposal(const Value& message) : message_(message) {}
+  explicit OpHeader(const Value& message) : message_(message) {}
 
   bool IsWellFormed() const;
 
   // The rest require that.
-  bool Matches(const Proposal& other) const;
+  bool Matches(const OpHeader& other) const;
   // "all_reduce (sum) of float32[2]".
   std::string ToString() const;
   bool offers_gpu() const { return head().offers_gpu != 0; }

@@ -14,10 +14,10 @@
 namespace daglane::group {
 
 // For the actor's thread, except where it says otherwise. A call that fails breaks it for good.
-class Board {
+class PeerChannels {
  public:
   // `nodes` has each rank's, numbered from 0.
-  Board(int rank, std::vector<int> nodes, Waiter& waiter);
+  PeerChannels(int rank, std::vector<int> nodes, Waiter& waiter);
 
   // Call once, before any other use. `writers` is by node and `readers` by rank, with null where
   // there is no other rank. They must outlive that use.
@@ -33,7 +33,7 @@ class Board {
   int NodeOf(int rank) const { return nodes_[rank]; }
   std::span<const int> RanksOn(int node) const { return ranks_on_[node]; }
   // A rank's position among those on its node.
-  int SeatOf(int rank) const { return seats_[rank]; }
+  int LocalRankOf(int rank) const { return local_ranks_[rank]; }
 
   // Whether the calls below would not have to wait.
   bool CanPostToAll() const;
@@ -58,7 +58,7 @@ class Board {
   const int rank_;
   const std::vector<int> nodes_;
   std::vector<std::vector<int>> ranks_on_;
-  std::vector<int> seats_;
+  std::vector<int> local_ranks_;
   Waiter& waiter_;
   std::vector<ChannelWriter*> writers_;
   std::vector<ChannelReader*> readers_;

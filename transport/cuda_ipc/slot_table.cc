@@ -4,7 +4,7 @@
 
 namespace daglane::cuda_ipc {
 
-absl::StatusOr<std::shared_ptr<SlotTable>> SlotTable::Create(const Link& link, int depth) {
+absl::StatusOr<std::shared_ptr<SlotTable>> SlotTable::Create(const ControlSocket& link, int depth) {
   ASSIGN_OR_RETURN(const UniqueFd file, cuda::PinnedMapping::CreateFile(sizeof(States)));
   const int fd = file.get();
   // If the other end has gone, it has the better error to tell.
@@ -13,7 +13,8 @@ absl::StatusOr<std::shared_ptr<SlotTable>> SlotTable::Create(const Link& link, i
   return Open(file, depth);
 }
 
-absl::StatusOr<std::shared_ptr<SlotTable>> SlotTable::Receive(const Link& link, int depth) {
+absl::StatusOr<std::shared_ptr<SlotTable>> SlotTable::Receive(const ControlSocket& link,
+                                                              int depth) {
   ASSIGN_OR_RETURN(const Frame frame, link.Receive());
   if (frame.fds.size() != 1) return absl::InternalError("a channel's slots arrived damaged");
   return Open(frame.fds[0], depth);

@@ -42,8 +42,8 @@ struct Note {
 class SlotTable {
  public:
   // The writer makes the table and sends it, and the reader receives it.
-  static absl::StatusOr<std::shared_ptr<SlotTable>> Create(const Link& link, int depth);
-  static absl::StatusOr<std::shared_ptr<SlotTable>> Receive(const Link& link, int depth);
+  static absl::StatusOr<std::shared_ptr<SlotTable>> Create(const ControlSocket& link, int depth);
+  static absl::StatusOr<std::shared_ptr<SlotTable>> Receive(const ControlSocket& link, int depth);
 
   SlotTable(std::unique_ptr<cuda::PinnedMapping> memory, uint32_t size)
       : memory_(std::move(memory)), size_(size) {}

@@ -66,28 +66,28 @@ absl::StatusOr<UniqueFd> SocketAt(std::string_view name, std::string_view what, 
 
 }  // namespace
 
-absl::StatusOr<std::pair<Link, Link>> Link::Pair() {
+absl::StatusOr<std::pair<ControlSocket, ControlSocket>> ControlSocket::Pair() {
   std::array<int, 2> fds{};
   if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, fds.data()) != 0) {
     return SystemError("cannot create a socket pair");
   }
-  return std::pair(Link(UniqueFd(fds[0])), Link(UniqueFd(fds[1])));
+  return std::pair(ControlSocket(UniqueFd(fds[0])), ControlSocket(UniqueFd(fds[1])));
 }
 
-absl::StatusOr<Link> Link::Connect(std::string_view name) {
+absl::StatusOr<ControlSocket> ControlSocket::Connect(std::string_view name) {
   ASSIGN_OR_RETURN(UniqueFd fd, SocketAt(name, absl::StrCat("cannot connect to ", name), connect));
-  return Link(std::move(fd));
+  return ControlSocket(std::move(fd));
 }
 
-absl::StatusOr<UniqueFd> Link::Listen(std::string_view name) {
+absl::StatusOr<UniqueFd> ControlSocket::Listen(std::string_view name) {
   const std::string what = absl::StrCat("cannot listen on ", name);
   ASSIGN_OR_RETURN(UniqueFd fd, SocketAt(name, what, bind));
   if (listen(fd.get(), SOMAXCONN) != 0) return SystemError(what);
   return fd;
 }
 
-absl::Status Link::Send(std::string_view message, const Value& value,
-                        std::span<const int> fds) const {
+absl::Status ControlSocket::Send(std::string_view message, const Value& value,
+                                 std::span<const int> fds) const {
   const FrameHeader header{static_cast<uint32_t>(message.size()), static_cast<uint32_t>(fds.size()),
                            EncodedSize(value)};
   const detail::Handle buffer(daglane_allocate(header.value_size));
@@ -105,7 +105,7 @@ absl::Status Link::Send(std::string_view message, const Value& value,
   return absl::OkStatus();
 }
 
-absl::StatusOr<Frame> Link::Receive() const {
+absl::StatusOr<Frame> ControlSocket::Receive() const {
   FrameHeader header{};
   RETURN_IF_ERROR(ReceiveBytes(&header, sizeof header));
   Frame frame;
@@ -130,11 +130,11 @@ absl::StatusOr<Frame> Link::Receive() const {
   return frame;
 }
 
-void Link::FinishSending() const { shutdown(fd(), SHUT_WR); }
+void ControlSocket::FinishSending() const { shutdown(fd(), SHUT_WR); }
 
-void Link::Shutdown() const { shutdown(fd(), SHUT_RDWR); }
+void ControlSocket::Shutdown() const { shutdown(fd(), SHUT_RDWR); }
 
-absl::StatusOr<int> Link::TrustedPeer() const {
+absl::StatusOr<int> ControlSocket::TrustedPeer() const {
   ucred peer{};
   socklen_t size = sizeof peer;
   if (getsockopt(fd(), SOL_SOCKET, SO_PEERCRED, &peer, &size) != 0) {
@@ -146,7 +146,7 @@ absl::StatusOr<int> Link::TrustedPeer() const {
   return peer.pid;
 }
 
-absl::Status Link::SendBytes(const void* data, size_t size) const {
+absl::Status ControlSocket::SendBytes(const void* data, size_t size) const {
   for (size_t done = 0; done < size;) {
     ASSIGN_OR_RETURN(const size_t count, Transfer([&] {
                        return send(fd(), static_cast<const char*>(data) + done, size - done,
@@ -157,7 +157,7 @@ absl::Status Link::SendBytes(const void* data, size_t size) const {
   return absl::OkStatus();
 }
 
-absl::Status Link::ReceiveBytes(void* data, size_t size) const {
+absl::Status ControlSocket::ReceiveBytes(void* data, size_t size) const {
   for (size_t done = 0; done < size;) {
     ASSIGN_OR_RETURN(const size_t count, Transfer([&] {
                        return recv(fd(), static_cast<char*>(data) + done, size - done, 0);
@@ -167,7 +167,7 @@ absl::Status Link::ReceiveBytes(void* data, size_t size) const {
   return absl::OkStatus();
 }
 
-absl::Status Link::SendFds(std::span<const int> fds) const {
+absl::Status ControlSocket::SendFds(std::span<const int> fds) const {
   FdMessage message;
   message.header.msg_controllen = CMSG_SPACE(fds.size_bytes());
   cmsghdr* rights = CMSG_FIRSTHDR(&message.header);
@@ -178,7 +178,7 @@ absl::Status Link::SendFds(std::span<const int> fds) const {
   return Transfer([&] { return sendmsg(fd(), &message.header, MSG_NOSIGNAL); }).status();
 }
 
-absl::Status Link::ReceiveFds(std::vector<UniqueFd>& fds) const {
+absl::Status ControlSocket::ReceiveFds(std::vector<UniqueFd>& fds) const {
   FdMessage message;
   RETURN_IF_ERROR(
       Transfer([&] { return recvmsg(fd(), &message.header, MSG_CMSG_CLOEXEC); }).status());

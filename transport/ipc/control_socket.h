@@ -22,15 +22,15 @@ struct Frame {
 
 // Calls block. One thread may send while another receives. Once the other end has gone, they fail
 // with kUnavailable.
-class Link {
+class ControlSocket {
  public:
-  Link() = default;
-  explicit Link(UniqueFd socket) : socket_(std::move(socket)) {}
+  ControlSocket() = default;
+  explicit ControlSocket(UniqueFd socket) : socket_(std::move(socket)) {}
 
-  static absl::StatusOr<std::pair<Link, Link>> Pair();
+  static absl::StatusOr<std::pair<ControlSocket, ControlSocket>> Pair();
 
   // A name that starts with '@' is in the abstract namespace; any other is a path.
-  static absl::StatusOr<Link> Connect(std::string_view name);
+  static absl::StatusOr<ControlSocket> Connect(std::string_view name);
   static absl::StatusOr<UniqueFd> Listen(std::string_view name);
 
   absl::Status Send(std::string_view message, const Value& value = {},

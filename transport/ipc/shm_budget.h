@@ -1,8 +1,9 @@
 // A node's limit on the shared memory of channels.
 //
-// Slots grow with no help from the daemon, so the books are in shared memory too. There is no
-// running total, which a process could leave wrong by dying between two additions. Each graph has
-// one word, the total is the sum of those, and the daemon clears the word when the graph ends.
+// Slots grow with no help from the daemon, so what each graph uses is counted in shared memory too.
+// There is no running total, which a process could leave wrong by dying between two additions. Each
+// graph has one word, the total is the sum of those, and the daemon clears the word when the graph
+// ends.
 #pragma once
 
 #include <memory>
@@ -13,10 +14,10 @@
 namespace daglane {
 
 // Thread-safe.
-class Budget {
+class ShmBudget {
  public:
-  static absl::StatusOr<std::shared_ptr<Budget>> Create(uint64_t limit);
-  static absl::StatusOr<std::shared_ptr<Budget>> Open(const UniqueFd& file);
+  static absl::StatusOr<std::shared_ptr<ShmBudget>> Create(uint64_t limit);
+  static absl::StatusOr<std::shared_ptr<ShmBudget>> Open(const UniqueFd& file);
 
   // Only its creator has this, and opens and closes accounts.
   int fd() const { return file_.get(); }
@@ -32,11 +33,11 @@ class Budget {
   void Refund(uint32_t account, uint64_t bytes) { Add(account, -bytes); }
 
  private:
-  struct Books;
+  struct State;
 
-  explicit Budget(Mapping mapping) : mapping_(std::move(mapping)) {}
+  explicit ShmBudget(Mapping mapping) : mapping_(std::move(mapping)) {}
 
-  Books& books() const { return *reinterpret_cast<Books*>(mapping_.data()); }
+  State& state() const { return *reinterpret_cast<State*>(mapping_.data()); }
   void Add(uint32_t account, uint64_t bytes);
 
   UniqueFd file_;
@@ -53,7 +54,7 @@ struct Account {
     if (budget != nullptr) budget->Refund(id, bytes);
   }
 
-  std::shared_ptr<Budget> budget;
+  std::shared_ptr<ShmBudget> budget;
   uint32_t id = 0;
 };
 

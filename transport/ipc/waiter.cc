@@ -25,7 +25,7 @@ constexpr int kPollsPerRound = 32;
 constexpr Clock::duration kSpinTime = 10us;
 // Longer than a gRPC round trip, so that a worker stays awake between a stream's requests.
 constexpr Clock::duration kYieldTime = 200us;
-constexpr int kYieldsPerCensus = 8;
+constexpr int kYieldsPerCheck = 8;
 // A yield that took longer than this gave away a time slice.
 constexpr Clock::duration kCostlyYield = 500us;
 constexpr Clock::duration kShortestYieldPause = 2ms;
@@ -122,7 +122,7 @@ bool Waiter::Yield(Predicate ready, Deadline until) {
   for (Deadline before = Clock::now(), after; before < until; before = after) {
     sched_yield();
     after = Clock::now();
-    if (++yields_ % kYieldsPerCensus == 0) TakeCensus();
+    if (++yields_ % kYieldsPerCheck == 0) CheckContention();
     if (after - before > kCostlyYield) {
       // The pause grows while the first yields after each one are costly again.
       const bool again = before - no_yield_until_ < yield_pause_;
@@ -136,10 +136,10 @@ bool Waiter::Yield(Predicate ready, Deadline until) {
 
 // A yield's length cannot say whether another thread ran, as machines differ too much. The kernel
 // can.
-void Waiter::TakeCensus() {
+void Waiter::CheckContention() {
   rusage usage{};
   getrusage(RUSAGE_THREAD, &usage);
-  crowded_ = usage.ru_nivcsw - std::exchange(switches_, usage.ru_nivcsw) >= kYieldsPerCensus / 2;
+  crowded_ = usage.ru_nivcsw - std::exchange(switches_, usage.ru_nivcsw) >= kYieldsPerCheck / 2;
 }
 
 bool Waiter::Sleep(Predicate ready, Deadline until) const {

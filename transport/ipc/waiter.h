@@ -94,7 +94,7 @@ class Waiter {
   bool KeepWaiting(Predicate ready, Deadline deadline);
   bool Spin(Predicate ready, Deadline until) const;
   bool Yield(Predicate ready, Deadline until);
-  void TakeCensus();
+  void CheckContention();
   bool Sleep(Predicate ready, Deadline until) const;
 
   std::shared_ptr<Doorbell> doorbell_;

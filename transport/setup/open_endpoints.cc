@@ -15,11 +15,11 @@ using Endpoint = internal::Wiring::Endpoint;
 
 class Opener {
  public:
-  Opener(std::vector<UniqueFd> fds, const Equipment& equipment)
-      : fds_(std::move(fds)), equipment_(equipment), gpu_(equipment.gpu) {}
+  Opener(std::vector<UniqueFd> fds, const EndpointContext& endpoint_context)
+      : fds_(std::move(fds)), endpoint_context_(endpoint_context), gpu_(endpoint_context.gpu) {}
 
   absl::StatusOr<Endpoints> Open(const internal::Wiring& wiring) && {
-    int64_t expected = 2L * (wiring.num_doorbells() + (wiring.has_panel() ? 1 : 0));
+    int64_t expected = 2L * (wiring.num_doorbells() + (wiring.has_shared_counters() ? 1 : 0));
     for (const Endpoint& endpoint : wiring.endpoints()) {
       for (const bool has : {endpoint.mapped(), endpoint.has_connection(), endpoint.linked()})
         expected += has ? 1 : 0;
@@ -27,12 +27,14 @@ class Opener {
     if (std::ssize(fds_) != expected)
       return absl::InternalError("the wiring came with the wrong number of descriptors");
 
-    if (wiring.has_panel()) RETURN_IF_ERROR(OpenPanel(wiring));
+    if (wiring.has_shared_counters()) RETURN_IF_ERROR(OpenCounters(wiring));
     for (int i = 0; i < wiring.num_doorbells(); ++i) {
       UniqueFd page = NextFd();
       ASSIGN_OR_RETURN(opened_.doorbells.emplace_back(), Doorbell::Open(std::move(page), NextFd()));
     }
-    if (wiring.has_pump()) pump_ = std::make_shared<tcp::Pump>(opened_.doorbells.at(wiring.pump()));
+    if (wiring.has_progress_thread())
+      progress_thread_ =
+          std::make_shared<tcp::ProgressThread>(opened_.doorbells.at(wiring.progress_thread()));
     for (const Endpoint& endpoint : wiring.endpoints()) {
       absl::Status status = IsInside(endpoint)      ? OpenInside(endpoint)
                             : endpoint.has_reader() ? OpenReader(endpoint)
@@ -41,7 +43,7 @@ class Opener {
       if (endpoint.description().empty()) return status;
       return Within("cannot set up the channel of " + endpoint.description(), status);
     }
-    if (pump_ != nullptr) RETURN_IF_ERROR(pump_->Start());
+    if (progress_thread_ != nullptr) RETURN_IF_ERROR(progress_thread_->Start());
     return std::move(opened_);
   }
 
@@ -56,19 +58,22 @@ class Opener {
 
   UniqueFd NextFd() { return std::move(fds_[next_fd_++]); }
 
-  absl::Status OpenPanel(const internal::Wiring& wiring) {
-    const internal::Wiring::Panel& place = wiring.panel();
-    ASSIGN_OR_RETURN(account_.budget, Budget::Open(fds_.back()));
+  absl::Status OpenCounters(const internal::Wiring& wiring) {
+    const internal::Wiring::SharedCounters& place = wiring.shared_counters();
+    ASSIGN_OR_RETURN(account_.budget, ShmBudget::Open(fds_.back()));
     account_.id = place.account();
-    ASSIGN_OR_RETURN(const std::shared_ptr<Panel> panel,
-                     Panel::Open(fds_[fds_.size() - 2],
-                                 {place.num_limits(), place.num_meters(), place.num_tallies()}));
-    opened_.recorder = std::make_unique<Recorder>(
-        panel, place.has_meter() ? std::optional(place.meter()) : std::nullopt);
-    for (uint32_t index = place.first_tally(); const Endpoint& endpoint : wiring.endpoints()) {
+    ASSIGN_OR_RETURN(
+        const std::shared_ptr<SharedCounters> shared_counters,
+        SharedCounters::Open(fds_[fds_.size() - 2], {place.num_limits(), place.num_processes(),
+                                                     place.num_channel_ends()}));
+    opened_.recorder = std::make_unique<TraceRecorder>(
+        shared_counters,
+        place.has_process_counters() ? std::optional(place.process_counters()) : std::nullopt);
+    for (uint32_t index = place.first_channel_end();
+         const Endpoint& endpoint : wiring.endpoints()) {
       if (!IsInside(endpoint))
-        opened_.tallies[endpoint.channel()] =
-            place.has_meter() ? &panel->tallies()[index++] : nullptr;
+        opened_.channel_ends[endpoint.channel()] =
+            place.has_process_counters() ? &shared_counters->channel_ends()[index++] : nullptr;
     }
     return absl::OkStatus();
   }
@@ -90,7 +95,7 @@ class Opener {
                             .flow = FlowOf(endpoint),
                             .keep = is_client ? tcp::Keep::kUnshared : tcp::Keep::kOwned,
                             .owner = opened_.doorbells.at(endpoint.peers(0))},
-                           pump_);
+                           progress_thread_);
   }
 
   absl::StatusOr<std::unique_ptr<ChannelReader>> OpenHostReader(const Endpoint& endpoint) {
@@ -113,7 +118,7 @@ class Opener {
         {.depth = endpoint.depth(),
          .flow = FlowOf(endpoint),
          .sole_reader = readers.size() == 1 ? opened_.doorbells.at(readers[0]) : nullptr},
-        pump_);
+        progress_thread_);
   }
 
   absl::Status OpenInside(const Endpoint& endpoint) {
@@ -164,21 +169,21 @@ class Opener {
   Route RouteOf(const Endpoint& endpoint) {
     return {.depth = endpoint.depth(),
             .slot_bytes = static_cast<size_t>(endpoint.slot_bytes()),
-            .link = endpoint.linked() ? Link(NextFd()) : Link(),
+            .link = endpoint.linked() ? ControlSocket(NextFd()) : ControlSocket(),
             .peer_rank = endpoint.peer_rank()};
   }
 
   Communicator& CommunicatorOf(const Endpoint& endpoint) const {
-    return *equipment_.communicators.at(endpoint.communicator());
+    return *endpoint_context_.communicators.at(endpoint.communicator());
   }
 
   std::vector<UniqueFd> fds_;
   size_t next_fd_ = 0;
-  const Equipment& equipment_;
+  const EndpointContext& endpoint_context_;
   Gpu* gpu_;
   Account account_;
   Endpoints opened_;
-  std::shared_ptr<tcp::Pump> pump_;
+  std::shared_ptr<tcp::ProgressThread> progress_thread_;
 };
 
 }  // namespace
@@ -193,14 +198,15 @@ absl::Status Endpoints::Connect() const {
   return absl::OkStatus();
 }
 
-Tap Endpoints::TapOf(int channel, Position::Kind kind) const {
-  const auto found = tallies.find(channel);
-  return found == tallies.end() ? Tap() : Tap{{kind, channel}, found->second};
+ChannelProbe Endpoints::ProbeOf(int channel, Position::Kind kind) const {
+  const auto found = channel_ends.find(channel);
+  return found == channel_ends.end() ? ChannelProbe()
+                                     : ChannelProbe{{kind, channel}, found->second};
 }
 
 absl::StatusOr<Endpoints> OpenEndpoints(const internal::Wiring& wiring, std::vector<UniqueFd> fds,
-                                        const Equipment& equipment) {
-  return Opener(std::move(fds), equipment).Open(wiring);
+                                        const EndpointContext& endpoint_context) {
+  return Opener(std::move(fds), endpoint_context).Open(wiring);
 }
 
 }  // namespace daglane

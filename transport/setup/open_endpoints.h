@@ -16,7 +16,7 @@ namespace daglane {
 bool HasTensorPath(v1::Transport transport);
 
 // What an actor's ends may need. It must outlive them.
-struct Equipment {
+struct EndpointContext {
   Gpu* gpu = nullptr;
   // By position in the plan.
   absl::flat_hash_map<int, Communicator*> communicators;
@@ -26,12 +26,12 @@ struct Endpoints {
   // Call once every process has opened its ends.
   absl::Status Connect() const;
 
-  Tap TapOf(int channel, Position::Kind kind) const;
+  ChannelProbe ProbeOf(int channel, Position::Kind kind) const;
 
-  // Null unless the wiring has a panel.
-  std::unique_ptr<Recorder> recorder;
+  // Null unless the wiring has shared counters.
+  std::unique_ptr<TraceRecorder> recorder;
   // By channel, for those between processes.
-  absl::flat_hash_map<int, Tally*> tallies;
+  absl::flat_hash_map<int, ChannelCounters*> channel_ends;
   // In the order of the wiring.
   std::vector<std::shared_ptr<Doorbell>> doorbells;
   // By channel.
@@ -43,6 +43,6 @@ struct Endpoints {
 };
 
 absl::StatusOr<Endpoints> OpenEndpoints(const internal::Wiring& wiring, std::vector<UniqueFd> fds,
-                                        const Equipment& equipment = {});
+                                        const EndpointContext& endpoint_context = {});
 
 }  // namespace daglane

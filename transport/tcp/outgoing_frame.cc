@@ -18,7 +18,7 @@ bool MayKeep(const Value& value, daglane_object* owner, Keep keep) {
 
 }  // namespace
 
-void Parcel::Pack(Value value, Keep keep) {
+void OutgoingFrame::Pack(Value value, Keep keep) {
   value_ = std::move(value);
   EncodeInPieces(value_, pieces_);
   const std::span<const std::byte> rest = pieces_.rest;
@@ -40,7 +40,7 @@ void Parcel::Pack(Value value, Keep keep) {
   if (!spill_) throw std::bad_alloc();
 }
 
-bool Parcel::Send(int socket) {
+bool OutgoingFrame::Send(int socket) {
   while (!sent()) {
     std::array<iovec, 16> batch{};
     msghdr message{.msg_iov = batch.data(),
@@ -62,7 +62,7 @@ bool Parcel::Send(int socket) {
   return true;
 }
 
-void Parcel::Detach() {
+void OutgoingFrame::Detach() {
   if (!spill_) return;
   auto* out = detail::Payload<std::byte>(spill_.get());
   bool keeps_any = false;
@@ -78,7 +78,7 @@ void Parcel::Detach() {
   if (!keeps_any) value_ = {};
 }
 
-void Parcel::Clear() {
+void OutgoingFrame::Clear() {
   value_ = {};
   spill_ = {};
 }

@@ -16,7 +16,7 @@ enum class Keep {
   kUnshared,
 };
 
-class Parcel {
+class OutgoingFrame {
  public:
   // Makes it hold `value`, none of which is sent. It may throw std::bad_alloc; nothing later does.
   void Pack(Value value, Keep keep);

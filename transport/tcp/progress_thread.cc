@@ -8,12 +8,12 @@
 
 namespace daglane::tcp {
 
-Pump::~Pump() {
+ProgressThread::~ProgressThread() {
   stopping_ = true;
   doorbell_->Ring();
 }
 
-absl::Status Pump::Start() try {
+absl::Status ProgressThread::Start() try {
   ASSIGN_OR_RETURN(DoorbellWatch watch, DoorbellWatch::Create(doorbell_));
   thread_ = std::jthread([this, watch = std::move(watch)] { Run(watch); });
   return absl::OkStatus();
@@ -21,19 +21,18 @@ absl::Status Pump::Start() try {
   return absl::ResourceExhaustedError(absl::StrCat("cannot start a thread: ", error.what()));
 }
 
-void Pump::Run(const DoorbellWatch& watch) const {
-  std::vector<Chore::Next> next(chores_.size());
-  std::vector<pollfd> watched(chores_.size() + 1);
+void ProgressThread::Run(const DoorbellWatch& watch) const {
+  std::vector<SocketTask::Next> next(tasks_.size());
+  std::vector<pollfd> watched(tasks_.size() + 1);
   pollfd& ring = watched.back() = {.fd = watch.fd(), .events = POLLIN, .revents = POLLIN};
   while (true) {
     if (ring.revents != 0) watch.Acknowledge();
     if (stopping_) return;
     bool nap = false;
-    for (size_t i = 0; i < chores_.size(); ++i) {
+    for (size_t i = 0; i < tasks_.size(); ++i) {
       if (ring.revents != 0 || watched[i].revents != 0 || next[i].within_a_millisecond)
-        next[i] = chores_[i]->Tend();
-      watched[i] = {.fd = next[i].events != 0 ? chores_[i]->socket() : -1,
-                    .events = next[i].events};
+        next[i] = tasks_[i]->MakeProgress();
+      watched[i] = {.fd = next[i].events != 0 ? tasks_[i]->socket() : -1, .events = next[i].events};
       nap |= next[i].within_a_millisecond;
     }
     poll(watched.data(), watched.size(), nap ? 1 : -1);

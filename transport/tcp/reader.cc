@@ -14,7 +14,7 @@
 namespace daglane::tcp {
 namespace {
 
-class Inbound final : public Chore {
+class Inbound final : public SocketTask {
  public:
   Inbound(UniqueFd socket, std::unique_ptr<shm::Writer> landing, ReaderOptions options)
       : socket_(std::move(socket)),
@@ -34,7 +34,7 @@ class Inbound final : public Chore {
     if (!Receive() || !napping_ || credit_ <= options_.depth / 2) Grant();
   }
 
-  Next Tend() override {
+  Next MakeProgress() override {
     const std::scoped_lock lock(mutex_);
     while (Receive()) Grant();
     Grant();
@@ -132,11 +132,11 @@ class Inbound final : public Chore {
   std::array<std::byte, 16 << 10> staged_{};
   size_t begin_ = 0;
   size_t end_ = 0;
-  // By the owner, since the pump last came.
+  // By the owner, since the progress thread last came.
   bool polled_ = false;
-  // The pump is not watching the socket, but will be back shortly.
+  // The progress thread is not watching the socket, but will be back shortly.
   bool napping_ = false;
-  // The channel is full. Its readers will ring the pump.
+  // The channel is full. Its readers will ring the progress thread.
   bool stalled_ = false;
   bool ended_ = false;
 };
@@ -144,8 +144,10 @@ class Inbound final : public Chore {
 class Reader final : public ChannelReader {
  public:
   Reader(std::shared_ptr<Inbound> inbound, std::unique_ptr<ChannelReader> landed,
-         std::shared_ptr<Pump> pump)
-      : landed_(std::move(landed)), inbound_(std::move(inbound)), pump_(std::move(pump)) {}
+         std::shared_ptr<ProgressThread> progress_thread)
+      : landed_(std::move(landed)),
+        inbound_(std::move(inbound)),
+        progress_thread_(std::move(progress_thread)) {}
 
   bool Readable() const override {
     if (landed_->Readable()) return true;
@@ -158,18 +160,20 @@ class Reader final : public ChannelReader {
  private:
   std::unique_ptr<ChannelReader> landed_;
   std::shared_ptr<Inbound> inbound_;
-  std::shared_ptr<Pump> pump_;
+  std::shared_ptr<ProgressThread> progress_thread_;
 };
 
 }  // namespace
 
 std::unique_ptr<ChannelReader> MakeReader(UniqueFd socket, std::unique_ptr<shm::Writer> landing,
                                           std::unique_ptr<ChannelReader> reader,
-                                          ReaderOptions options, std::shared_ptr<Pump> pump) {
+                                          ReaderOptions options,
+                                          std::shared_ptr<ProgressThread> progress_thread) {
   auto inbound =
       std::make_shared<Inbound>(std::move(socket), std::move(landing), std::move(options));
-  pump->Add(inbound);
-  return std::make_unique<Reader>(std::move(inbound), std::move(reader), std::move(pump));
+  progress_thread->Add(inbound);
+  return std::make_unique<Reader>(std::move(inbound), std::move(reader),
+                                  std::move(progress_thread));
 }
 
 }  // namespace daglane::tcp

@@ -1,7 +1,8 @@
 // The reading end of a tcp channel.
 //
 // Values land in a shared-memory channel, straight from the socket, and every reader on the node
-// reads that. One of them holds the socket too. The others ring its pump as they would a writer.
+// reads that. One of them holds the socket too. The others ring its progress thread as they would a
+// writer.
 #pragma once
 
 #include <memory>
@@ -22,6 +23,7 @@ struct ReaderOptions {
 // `landing` and `reader` are ends of that shared-memory channel.
 std::unique_ptr<ChannelReader> MakeReader(UniqueFd socket, std::unique_ptr<shm::Writer> landing,
                                           std::unique_ptr<ChannelReader> reader,
-                                          ReaderOptions options, std::shared_ptr<Pump> pump);
+                                          ReaderOptions options,
+                                          std::shared_ptr<ProgressThread> progress_thread);
 
 }  // namespace daglane::tcp

@@ -11,13 +11,13 @@
 namespace daglane::tcp {
 namespace {
 
-// The owner sends while nothing is queued, and otherwise only the pump does.
-class Outbound final : public Chore {
+// The owner sends while nothing is queued, and otherwise only the progress thread does.
+class Outbound final : public SocketTask {
  public:
-  Outbound(UniqueFd socket, WriterOptions options, std::shared_ptr<Doorbell> pump)
+  Outbound(UniqueFd socket, WriterOptions options, std::shared_ptr<Doorbell> progress_thread)
       : socket_(std::move(socket)),
         options_(std::move(options)),
-        pump_(std::move(pump)),
+        progress_thread_(std::move(progress_thread)),
         credit_(options_.depth) {}
 
   int socket() const override { return socket_.get(); }
@@ -26,7 +26,7 @@ class Outbound final : public Chore {
     if (options_.flow == Flow::kFree || credit_ > 0) return true;
     CollectCredit();
     if (credit_ > 0) return true;
-    if (!starved_.exchange(true)) pump_->Ring();
+    if (!starved_.exchange(true)) progress_thread_->Ring();
     return credit_ > 0;
   }
 
@@ -39,22 +39,22 @@ class Outbound final : public Chore {
       return absl::ResourceExhaustedError("there is no memory to send a value from");
     }
     --credit_;
-    Parcel& parcel = spare_.front();
-    if (Oldest() == nullptr && !parcel.Send(socket())) ended_ = true;
-    if (parcel.sent() || ended_) {
-      parcel.Clear();
+    OutgoingFrame& outgoing = spare_.front();
+    if (Oldest() == nullptr && !outgoing.Send(socket())) ended_ = true;
+    if (outgoing.sent() || ended_) {
+      outgoing.Clear();
       return absl::OkStatus();
     }
-    parcel.Detach();
+    outgoing.Detach();
     {
       const std::scoped_lock lock(mutex_);
       queue_.splice(queue_.end(), spare_);
     }
-    pump_->Ring();
+    progress_thread_->Ring();
     return absl::OkStatus();
   }
 
-  Next Tend() override {
+  Next MakeProgress() override {
     const bool backlog = !Flush();
     if (starved_) {
       CollectCredit();
@@ -68,18 +68,18 @@ class Outbound final : public Chore {
   }
 
  private:
-  Parcel* Oldest() {
+  OutgoingFrame* Oldest() {
     const std::scoped_lock lock(mutex_);
     return queue_.empty() ? nullptr : &queue_.front();
   }
 
   // Whether the queue is empty afterwards.
   bool Flush() {
-    while (Parcel* parcel = Oldest()) {
-      if (!ended_ && !parcel->Send(socket())) ended_ = true;
-      if (!ended_ && !parcel->sent()) return false;
+    while (OutgoingFrame* outgoing = Oldest()) {
+      if (!ended_ && !outgoing->Send(socket())) ended_ = true;
+      if (!ended_ && !outgoing->sent()) return false;
       // Dropping a value may run the user's code, so not under the lock.
-      parcel->Clear();
+      outgoing->Clear();
       const std::scoped_lock lock(mutex_);
       queue_.pop_front();
     }
@@ -96,21 +96,21 @@ class Outbound final : public Chore {
 
   const UniqueFd socket_;
   const WriterOptions options_;
-  const std::shared_ptr<Doorbell> pump_;
+  const std::shared_ptr<Doorbell> progress_thread_;
   std::atomic<int64_t> credit_;
-  // The owner has found no credit, so the pump must listen for some.
+  // The owner has found no credit, so the progress thread must listen for some.
   std::atomic<bool> starved_ = false;
   std::atomic<bool> ended_ = false;
   // At most one, which the owner reuses until it has to queue it.
-  std::list<Parcel> spare_;
+  std::list<OutgoingFrame> spare_;
   std::mutex mutex_;
-  std::list<Parcel> queue_;
+  std::list<OutgoingFrame> queue_;
 };
 
 class Writer final : public ChannelWriter {
  public:
-  Writer(std::shared_ptr<Outbound> outbound, std::shared_ptr<Pump> pump)
-      : outbound_(std::move(outbound)), pump_(std::move(pump)) {}
+  Writer(std::shared_ptr<Outbound> outbound, std::shared_ptr<ProgressThread> progress_thread)
+      : outbound_(std::move(outbound)), progress_thread_(std::move(progress_thread)) {}
 
   bool Writable() override { return outbound_->Writable(); }
   absl::Status Write(Value value) override { return outbound_->Write(std::move(value)); }
@@ -119,17 +119,17 @@ class Writer final : public ChannelWriter {
 
  private:
   std::shared_ptr<Outbound> outbound_;
-  std::shared_ptr<Pump> pump_;
+  std::shared_ptr<ProgressThread> progress_thread_;
 };
 
 }  // namespace
 
 std::unique_ptr<ChannelWriter> MakeWriter(UniqueFd socket, WriterOptions options,
-                                          std::shared_ptr<Pump> pump) {
-  auto outbound =
-      std::make_shared<Outbound>(std::move(socket), std::move(options), pump->doorbell());
-  pump->Add(outbound);
-  return std::make_unique<Writer>(std::move(outbound), std::move(pump));
+                                          std::shared_ptr<ProgressThread> progress_thread) {
+  auto outbound = std::make_shared<Outbound>(std::move(socket), std::move(options),
+                                             progress_thread->doorbell());
+  progress_thread->Add(outbound);
+  return std::make_unique<Writer>(std::move(outbound), std::move(progress_thread));
 }
 
 }  // namespace daglane::tcp

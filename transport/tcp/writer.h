@@ -19,6 +19,6 @@ struct WriterOptions {
 
 // What is unsent when the end is destroyed is dropped.
 std::unique_ptr<ChannelWriter> MakeWriter(UniqueFd socket, WriterOptions options,
-                                          std::shared_ptr<Pump> pump);
+                                          std::shared_ptr<ProgressThread> progress_thread);
 
 }  // namespace daglane::tcp

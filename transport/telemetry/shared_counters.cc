@@ -4,46 +4,48 @@
 
 namespace daglane {
 
-struct Panel::Offsets {
+struct SharedCounters::Offsets {
   explicit Offsets(Size size)
-      : meters(limits + (((size.num_limits * sizeof(Limit)) + 127) / 128 * 128)),
-        tallies(meters + (size.num_meters * sizeof(Meter))),
-        rings(RoundUpToPages(tallies + (size.num_tallies * sizeof(Tally)))),
-        end(rings + (size.num_meters * kRingEvents * sizeof(Event))) {}
+      : processes(limits + (((size.num_limits * sizeof(Limit)) + 127) / 128 * 128)),
+        channel_ends(processes + (size.num_processes * sizeof(ProcessCounters))),
+        rings(RoundUpToPages(channel_ends + (size.num_channel_ends * sizeof(ChannelCounters)))),
+        end(rings + (size.num_processes * kRingEvents * sizeof(Event))) {}
 
   size_t limits = sizeof(Header);
-  size_t meters;
-  size_t tallies;
+  size_t processes;
+  size_t channel_ends;
   size_t rings;
   size_t end;
 };
 
-absl::StatusOr<std::shared_ptr<Panel>> Panel::Create(Size size) {
+absl::StatusOr<std::shared_ptr<SharedCounters>> SharedCounters::Create(Size size) {
   const Offsets offsets(size);
-  ASSIGN_OR_RETURN(UniqueFd file, CreateSharedFile("daglane-panel", offsets.end));
+  ASSIGN_OR_RETURN(UniqueFd file, CreateSharedFile("daglane-counters", offsets.end));
   RETURN_IF_ERROR(ReserveShared(file.get(), 0, offsets.rings));
-  ASSIGN_OR_RETURN(std::shared_ptr<Panel> panel, Open(file, size));
-  panel->file_ = std::move(file);
-  return panel;
+  ASSIGN_OR_RETURN(std::shared_ptr<SharedCounters> shared_counters, Open(file, size));
+  shared_counters->file_ = std::move(file);
+  return shared_counters;
 }
 
-absl::Status Panel::ReserveRings() const {
+absl::Status SharedCounters::ReserveRings() const {
   return ReserveShared(fd(), mapping_.size() - ring_bytes(), ring_bytes());
 }
 
-absl::StatusOr<std::shared_ptr<Panel>> Panel::Open(const UniqueFd& file, Size size) {
+absl::StatusOr<std::shared_ptr<SharedCounters>> SharedCounters::Open(const UniqueFd& file,
+                                                                     Size size) {
   const Offsets offsets(size);
-  std::shared_ptr<Panel> panel(new Panel);
-  ASSIGN_OR_RETURN(panel->mapping_,
+  std::shared_ptr<SharedCounters> shared_counters(new SharedCounters);
+  ASSIGN_OR_RETURN(shared_counters->mapping_,
                    Mapping::Create(file.get(), 0, offsets.end, Mapping::Access::kReadWrite,
                                    Mapping::Pages::kOnUse));
-  const Mapping& all = panel->mapping_;
-  panel->header_ = all.ArrayAt<Header>(0, 1).data();
-  panel->limits_ = all.ArrayAt<Limit>(offsets.limits, size.num_limits);
-  panel->meters_ = all.ArrayAt<Meter>(offsets.meters, size.num_meters);
-  panel->tallies_ = all.ArrayAt<Tally>(offsets.tallies, size.num_tallies);
-  panel->rings_ = all.ArrayAt<Event>(offsets.rings, size.num_meters * kRingEvents);
-  return panel;
+  const Mapping& all = shared_counters->mapping_;
+  shared_counters->header_ = all.ArrayAt<Header>(0, 1).data();
+  shared_counters->limits_ = all.ArrayAt<Limit>(offsets.limits, size.num_limits);
+  shared_counters->processes_ = all.ArrayAt<ProcessCounters>(offsets.processes, size.num_processes);
+  shared_counters->channel_ends_ =
+      all.ArrayAt<ChannelCounters>(offsets.channel_ends, size.num_channel_ends);
+  shared_counters->rings_ = all.ArrayAt<Event>(offsets.rings, size.num_processes * kRingEvents);
+  return shared_counters;
 }
 
 }  // namespace daglane

@@ -1,11 +1,11 @@
-// One graph's instruments on one node: a shared file in which its processes count what they do, and
+// One graph's counters on one node: a shared file in which its processes count what they do, and
 // find which executions to skip.
 //
-//   Header | a Limit for each execution in flight | a Meter for each process
-//   a Tally for each end of a channel | a ring of Events for each process
+//   Header | a Limit for each execution in flight | a ProcessCounters for each process
+//   a ChannelCounters for each end of a channel | a ring of Events for each process
 //
-// Each field has one writer, so none needs a locked instruction. If a process is killed, its meter
-// keeps its last reading. The rings cost no memory until a trace is asked for.
+// Each field has one writer, so none needs a locked instruction. If a process is killed, its
+// counters keep their last values. The rings cost no memory until a trace is asked for.
 #pragma once
 
 #include <algorithm>
@@ -75,7 +75,7 @@ struct Durations {
   Gauge<int64_t> total;
 };
 
-struct alignas(128) Meter {
+struct alignas(128) ProcessCounters {
   // An actor uses neither `submitted` nor `failed_outputs`, and a feeder none of the next three.
   Gauge<uint64_t> submitted;
   Gauge<uint64_t> finished;
@@ -92,7 +92,7 @@ struct alignas(128) Meter {
   Durations times;
 };
 
-struct Tally {
+struct ChannelCounters {
   Gauge<uint64_t> values;
   Gauge<uint64_t> bytes;
 };
@@ -104,23 +104,23 @@ struct Event {
   int64_t end;
 };
 
-class Panel {
+class SharedCounters {
  public:
   static constexpr size_t kRingEvents = 1 << 15;
-  // Each process's tallies start at a multiple of this, so that no two share a cache line.
-  static constexpr uint32_t kTallyStride = 8;
+  // Each process's channel counters start at a multiple of this, so that no two share a cache line.
+  static constexpr uint32_t kChannelEndStride = 8;
   // The deadline of an execution that is cancelled.
   static constexpr int64_t kCancelled = 0;
 
   struct Size {
     // A power of two, and at least the number of executions in flight.
     uint32_t num_limits;
-    uint32_t num_meters;
-    uint32_t num_tallies;
+    uint32_t num_processes;
+    uint32_t num_channel_ends;
   };
 
   // For the daemon.
-  static absl::StatusOr<std::shared_ptr<Panel>> Create(Size size);
+  static absl::StatusOr<std::shared_ptr<SharedCounters>> Create(Size size);
   int fd() const { return file_.get(); }
   uint64_t ring_bytes() const { return rings_.size_bytes(); }
   absl::Status ReserveRings() const;
@@ -128,7 +128,7 @@ class Panel {
   void TraceUntil(int64_t end) const { header_->traced_until.set(end); }
 
   // For the others.
-  static absl::StatusOr<std::shared_ptr<Panel>> Open(const UniqueFd& file, Size size);
+  static absl::StatusOr<std::shared_ptr<SharedCounters>> Open(const UniqueFd& file, Size size);
   bool tracing() const {
     const int64_t end = header_->traced_until.get();
     return end != 0 && ReadTick() < end;
@@ -146,10 +146,10 @@ class Panel {
     return limit.deadline.get();
   }
 
-  std::span<Meter> meters() const { return meters_; }
-  std::span<Tally> tallies() const { return tallies_; }
-  Event& event(size_t meter, uint64_t count) const {
-    return rings_[(meter * kRingEvents) + (count % kRingEvents)];
+  std::span<ProcessCounters> processes() const { return processes_; }
+  std::span<ChannelCounters> channel_ends() const { return channel_ends_; }
+  Event& event(size_t process_counters, uint64_t count) const {
+    return rings_[(process_counters * kRingEvents) + (count % kRingEvents)];
   }
 
  private:
@@ -165,14 +165,14 @@ class Panel {
 
   struct Offsets;
 
-  Panel() = default;
+  SharedCounters() = default;
 
   UniqueFd file_;
   Mapping mapping_;
   Header* header_ = nullptr;
   std::span<Limit> limits_;
-  std::span<Meter> meters_;
-  std::span<Tally> tallies_;
+  std::span<ProcessCounters> processes_;
+  std::span<ChannelCounters> channel_ends_;
   std::span<Event> rings_;
 };
 

@@ -1,5 +1,5 @@
-// One process's use of a Panel. It is on the fast path, so it reads the precise clock only for one
-// execution in each tick, or while it is traced.
+// One process's use of the SharedCounters. It is on the fast path, so it reads the precise clock
+// only for one execution in each tick, or while it is traced.
 #pragma once
 
 #include <daglane/value.h>
@@ -9,20 +9,20 @@
 
 namespace daglane {
 
-// One end of a channel, as a Recorder knows it.
-struct Tap {
+// One end of a channel, as a TraceRecorder knows it.
+struct ChannelProbe {
   Position position;
   // Null if nothing is counted.
-  Tally* tally = nullptr;
+  ChannelCounters* channel_counters = nullptr;
 
   void CountRead() const {
-    if (tally != nullptr) tally->values.add(1);
+    if (channel_counters != nullptr) channel_counters->values.add(1);
   }
   // Comes before the write, so that no reader is ever seen to be ahead.
   void CountWrite(const Value& value) const {
-    if (tally == nullptr) return;
-    tally->values.add(1);
-    tally->bytes.add(PayloadBytes(value));
+    if (channel_counters == nullptr) return;
+    channel_counters->values.add(1);
+    channel_counters->bytes.add(PayloadBytes(value));
   }
 
  private:
@@ -33,16 +33,18 @@ struct Tap {
   static uint64_t BytesInside(const Value& container);
 };
 
-class Recorder {
+class TraceRecorder {
  public:
-  // `meter` is nothing if the graph keeps no counters.
-  Recorder(std::shared_ptr<Panel> panel, std::optional<uint32_t> meter)
-      : panel_(std::move(panel)),
-        index_(meter.value_or(0)),
-        meter_(meter ? &panel_->meters()[*meter] : nullptr) {}
+  // `process_counters` is nothing if the graph keeps no counters.
+  TraceRecorder(std::shared_ptr<SharedCounters> shared_counters,
+                std::optional<uint32_t> process_counters)
+      : shared_counters_(std::move(shared_counters)),
+        index_(process_counters.value_or(0)),
+        process_counters_(process_counters ? &shared_counters_->processes()[*process_counters]
+                                           : nullptr) {}
 
-  const Panel& panel() const { return *panel_; }
-  Meter* meter() const { return meter_; }
+  const SharedCounters& shared_counters() const { return *shared_counters_; }
+  ProcessCounters* process_counters() const { return process_counters_; }
 
   // Whether this tick has yet to have an execution timed. For one thread.
   bool IsDue(int64_t tick) { return std::exchange(last_timed_, tick) != tick; }
@@ -51,7 +53,7 @@ class Recorder {
   // threads may do so at once.
   template <class Step>
   bool Trace(Position position, uint64_t execution, const Step& step) {
-    const int64_t start = panel_->tracing() ? ReadClock() : 0;
+    const int64_t start = shared_counters_->tracing() ? ReadClock() : 0;
     if (!step()) return false;
     if (start != 0) [[unlikely]] {
       Record({position, execution, start, ReadClock()});
@@ -62,9 +64,9 @@ class Recorder {
  private:
   void Record(const Event& event);
 
-  std::shared_ptr<Panel> panel_;
+  std::shared_ptr<SharedCounters> shared_counters_;
   uint32_t index_;
-  Meter* meter_;
+  ProcessCounters* process_counters_;
   int64_t last_timed_ = 0;
   SpinLock recording_;
 };

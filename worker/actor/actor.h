@@ -38,7 +38,7 @@ class Actor {
 // Loads and constructs an actor. If the fault lies in one field of its ActorDef, the error is a
 // BadGraph with that field's name for a path.
 using ActorLoader = std::function<absl::StatusOr<std::unique_ptr<Actor>>(
-    const internal::Construct& request, GpuSource& gpu)>;
+    const internal::Construct& request, LazyGpuBackend& gpu)>;
 
 // What an ActorLoader returns if the constructor threw. It also logs the traceback.
 absl::Status ConstructorFailure(const internal::Construct& request, const ErrorInfo& thrown);

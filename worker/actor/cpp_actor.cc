@@ -130,7 +130,7 @@ absl::StatusOr<const daglane_actor_class*> FindClass(void* library, std::string_
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Actor>> LoadCppActor(const internal::Construct& request,
-                                                    GpuSource& gpu) {
+                                                    LazyGpuBackend& gpu) {
   // The constructor and every call can count on it.
   RETURN_IF_ERROR(gpu.Open().status());
   if (request.def().cpp().empty()) return std::make_unique<CppActor>();

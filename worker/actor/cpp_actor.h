@@ -7,6 +7,6 @@ namespace daglane::worker {
 
 // An ActorLoader. With no `cpp`, the actor has no methods.
 absl::StatusOr<std::unique_ptr<Actor>> LoadCppActor(const internal::Construct& request,
-                                                    GpuSource& gpu);
+                                                    LazyGpuBackend& gpu);
 
 }  // namespace daglane::worker

@@ -15,46 +15,47 @@ void KillProcessGroup() {
   std::abort();
 }
 
-Mailbox::Mailbox(const Link& link, std::shared_ptr<Doorbell> doorbell, Watchdog& watchdog)
+CommandQueue::CommandQueue(const ControlSocket& link, std::shared_ptr<Doorbell> doorbell,
+                           CommunicatorWatchdog& watchdog)
     : link_(link), doorbell_(std::move(doorbell)) {
   std::thread([this, &watchdog] { ReadCommands(watchdog); }).detach();
 }
 
-std::optional<Letter> Mailbox::Take() {
+std::optional<ReceivedCommand> CommandQueue::Take() {
   const std::scoped_lock lock(mutex_);
   if (ended_) return std::nullopt;
-  Letter letter = std::move(commands_.front());
+  ReceivedCommand received = std::move(commands_.front());
   commands_.pop_front();
   --pending_;
-  return letter;
+  return received;
 }
 
-void Mailbox::Notify(uint32_t graph, const Value& value) {
+void CommandQueue::Notify(uint32_t deployment, const Value& value) {
   internal::Notice notice;
-  notice.set_graph(graph);
+  notice.set_deployment(deployment);
   Send(notice.SerializeAsString(), value);
 }
 
-void Mailbox::ExitWithCause(std::string_view cause) {
+void CommandQueue::ExitWithCause(std::string_view cause) {
   internal::Notice notice;
   notice.set_fatal_error(cause);
   Send(notice.SerializeAsString(), {});
   KillProcessGroup();
 }
 
-bool Mailbox::Send(std::string_view message, const Value& value) {
+bool CommandQueue::Send(std::string_view message, const Value& value) {
   const std::scoped_lock lock(send_mutex_);
   return link_.Send(message, value).ok();
 }
 
-void Mailbox::ReadCommands(Watchdog& watchdog) {
+void CommandQueue::ReadCommands(CommunicatorWatchdog& watchdog) {
   for (absl::StatusOr<Frame> frame; (frame = link_.Receive()).ok(); doorbell_->Ring()) {
-    Letter letter{.value = std::move(frame->value), .fds = std::move(frame->fds)};
-    if (!letter.command.ParseFromString(frame->message))
-      letter.value = ToErrorValue(absl::InternalError("a command arrived damaged"));
-    if (letter.command.has_uninstall()) watchdog.Abort(letter.command.uninstall());
+    ReceivedCommand received{.value = std::move(frame->value), .fds = std::move(frame->fds)};
+    if (!received.command.ParseFromString(frame->message))
+      received.value = ToErrorValue(absl::InternalError("a command arrived damaged"));
+    if (received.command.has_uninstall()) watchdog.Abort(received.command.uninstall());
     const std::scoped_lock lock(mutex_);
-    commands_.push_back(std::move(letter));
+    commands_.push_back(std::move(received));
     ++pending_;
   }
   {

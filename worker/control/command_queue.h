@@ -22,39 +22,40 @@ namespace daglane::worker {
 [[noreturn]] void KillProcessGroup();
 
 // A frame, with its message parsed. If that failed, the value is an error.
-struct Letter {
+struct ReceivedCommand {
   internal::Command command;
   Value value;
   std::vector<UniqueFd> fds;
 };
 
 // Lives until the process ends.
-class Mailbox {
+class CommandQueue {
  public:
-  Mailbox(const Link& link, std::shared_ptr<Doorbell> doorbell, Watchdog& watchdog);
+  CommandQueue(const ControlSocket& link, std::shared_ptr<Doorbell> doorbell,
+               CommunicatorWatchdog& watchdog);
 
   // Whether there is a command, or the socket has ended.
   bool pending() const { return pending_ != 0; }
 
   // Requires pending(). Nothing if the socket has ended, even if commands remain.
-  std::optional<Letter> Take();
+  std::optional<ReceivedCommand> Take();
 
   // Any thread may call these. Answer is false if the daemon has gone.
   bool Answer(const Value& value) { return Send("", value); }
-  void Notify(uint32_t graph, const Value& value);
+  void Notify(uint32_t deployment, const Value& value);
   // Tells the daemon what to report as the cause of this worker's death, and ends the worker.
   [[noreturn]] void ExitWithCause(std::string_view cause);
 
  private:
-  [[noreturn]] void ReadCommands(Watchdog& watchdog);
+  [[noreturn]] void ReadCommands(CommunicatorWatchdog& watchdog);
   bool Send(std::string_view message, const Value& value);
 
-  const Link& link_;
+  const ControlSocket& link_;
   std::mutex send_mutex_;
   std::shared_ptr<Doorbell> doorbell_;
   std::atomic<size_t> pending_ = 0;
   std::mutex mutex_;
-  std::deque<Letter> commands_;
+  std::deque<ReceivedCommand> commands_;
   bool ended_ = false;
 };
 

@@ -2,35 +2,36 @@
 
 namespace daglane::worker {
 
-void Watchdog::Watch(uint32_t graph, std::vector<Membership*> communicators,
-                     std::atomic<bool>& aborted, Alarm alarm) {
+void CommunicatorWatchdog::Watch(uint32_t deployment, std::vector<Membership*> communicators,
+                                 std::atomic<bool>& aborted, Alarm alarm) {
   const std::scoped_lock lock(mutex_);
-  graphs_[graph] = {std::move(communicators), &aborted, std::move(alarm)};
-  if (!std::exchange(patrolling_, true)) std::thread(&Watchdog::Patrol, this).detach();
+  deployments_[deployment] = {std::move(communicators), &aborted, std::move(alarm)};
+  if (!std::exchange(is_checking_, true))
+    std::thread(&CommunicatorWatchdog::CheckPeriodically, this).detach();
 }
 
-void Watchdog::Abort(std::optional<uint32_t> graph) {
+void CommunicatorWatchdog::Abort(std::optional<uint32_t> deployment) {
   const std::scoped_lock lock(mutex_);
-  for (auto& [id, watched] : graphs_) {
-    if (id != graph.value_or(id) || watched.aborted->exchange(true)) continue;
+  for (auto& [id, watched] : deployments_) {
+    if (id != deployment.value_or(id) || watched.aborted->exchange(true)) continue;
     for (Membership* each : watched.communicators)
       watched.aborters.emplace_back(&Membership::Abort, each);
   }
 }
 
-void Watchdog::Forget(uint32_t graph) {
-  Abort(graph);
+void CommunicatorWatchdog::Forget(uint32_t deployment) {
+  Abort(deployment);
   std::unique_lock lock(mutex_);
   // Its threads are joined as it goes, without the lock.
-  const auto forgotten = graphs_.extract(graph);
+  const auto forgotten = deployments_.extract(deployment);
   lock.unlock();
 }
 
-void Watchdog::Patrol() {
+void CommunicatorWatchdog::CheckPeriodically() {
   while (true) {
     std::this_thread::sleep_for(std::chrono::milliseconds(200));
     const std::scoped_lock lock(mutex_);
-    for (auto& [graph, watched] : graphs_) {
+    for (auto& [deployment, watched] : deployments_) {
       if (*watched.aborted) continue;
       absl::Status status;
       for (Membership* each : watched.communicators) status.Update(each->Check());

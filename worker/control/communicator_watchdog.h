@@ -16,20 +16,20 @@
 namespace daglane::worker {
 
 // Thread-safe. It lives until the process ends.
-class Watchdog {
+class CommunicatorWatchdog {
  public:
   // Hears, once for each graph, that a communicator has failed.
   using Alarm = std::function<void(const absl::Status& failure)>;
 
   // The communicators must stay until Forget, and so must `aborted`, which is set before they are.
-  void Watch(uint32_t graph, std::vector<Membership*> communicators, std::atomic<bool>& aborted,
-             Alarm alarm);
+  void Watch(uint32_t deployment, std::vector<Membership*> communicators,
+             std::atomic<bool>& aborted, Alarm alarm);
 
   // Starts to abort that graph's communicators, or with no graph, all.
-  void Abort(std::optional<uint32_t> graph);
+  void Abort(std::optional<uint32_t> deployment);
 
   // Aborts them, and waits for that.
-  void Forget(uint32_t graph);
+  void Forget(uint32_t deployment);
 
  private:
   struct Watched {
@@ -41,11 +41,11 @@ class Watchdog {
     std::vector<std::jthread> aborters;
   };
 
-  [[noreturn]] void Patrol();
+  [[noreturn]] void CheckPeriodically();
 
   std::mutex mutex_;
-  std::map<uint32_t, Watched> graphs_;
-  bool patrolling_ = false;
+  std::map<uint32_t, Watched> deployments_;
+  bool is_checking_ = false;
 };
 
 }  // namespace daglane::worker

@@ -81,25 +81,26 @@ std::optional<std::string> FindFault() {
   return std::nullopt;
 }
 
-void Monitor(const std::stop_token& stop, Mailbox& mailbox) {
+void Monitor(const std::stop_token& stop, CommandQueue& commands) {
   std::mutex mutex;
   std::condition_variable_any stopped;
   std::unique_lock lock(mutex);
   while (!stopped.wait_for(lock, stop, kInterval, [&] { return stop.stop_requested(); })) {
-    if (const std::optional<std::string> fault = FindFault()) mailbox.ExitWithCause(*fault);
+    if (const std::optional<std::string> fault = FindFault()) commands.ExitWithCause(*fault);
   }
 }
 
 }  // namespace
 
-GpuMonitor::GpuMonitor(Mailbox& mailbox) : mailbox_(mailbox), thread_(Monitor, std::ref(mailbox)) {}
+GpuMonitor::GpuMonitor(CommandQueue& commands)
+    : commands_(commands), thread_(Monitor, std::ref(commands)) {}
 
 void GpuMonitor::CheckAfter(const Value& error) const {
   const std::optional<std::string> fault = FindFault();
   if (!fault) return;
   const ErrorInfo info = UnpackError(error);
   std::cerr << info.traceback << info.message << '\n';
-  mailbox_.ExitWithCause(*fault);
+  commands_.ExitWithCause(*fault);
 }
 
 }  // namespace daglane::worker

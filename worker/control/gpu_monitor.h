@@ -17,7 +17,7 @@ namespace daglane::worker {
 class GpuMonitor {
  public:
   // Starts a thread that checks a few times a second.
-  explicit GpuMonitor(Mailbox& mailbox);
+  explicit GpuMonitor(CommandQueue& commands);
 
   // Checks at once, because something has failed with this error. If the context's loss is the
   // cause, the client hears of the death and not of the error, which goes to the actor's log. Any
@@ -25,7 +25,7 @@ class GpuMonitor {
   void CheckAfter(const Value& error) const;
 
  private:
-  Mailbox& mailbox_;
+  CommandQueue& commands_;
   std::jthread thread_;
 };
 

@@ -12,7 +12,7 @@ struct Activity {
   static constexpr int32_t kCall = -1;
 
   // 0 between tasks.
-  uint32_t graph = 0;
+  uint32_t deployment = 0;
   // A position in that graph's plan.
   int32_t task = 0;
 };

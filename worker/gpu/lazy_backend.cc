@@ -10,7 +10,7 @@
 
 namespace daglane::worker {
 
-absl::StatusOr<GpuBackend*> GpuSource::Open() {
+absl::StatusOr<GpuBackend*> LazyGpuBackend::Open() {
   if (uuid_.empty()) return nullptr;
   if (!backend_) {
     backend_ = Load();
@@ -19,7 +19,7 @@ absl::StatusOr<GpuBackend*> GpuSource::Open() {
   return *backend_;
 }
 
-absl::StatusOr<GpuBackend*> GpuSource::Load() const {
+absl::StatusOr<GpuBackend*> LazyGpuBackend::Load() const {
   void* library = dlopen(LibraryPath(kGpuLibrary).c_str(), RTLD_NOW);
   void* entry = library != nullptr ? dlsym(library, "daglane_open_gpu") : nullptr;
   if (entry == nullptr) return absl::UnavailableError(Printable(dlerror()));
@@ -32,7 +32,7 @@ absl::StatusOr<GpuBackend*> GpuSource::Load() const {
   return backend;
 }
 
-absl::StatusOr<Value> GpuSource::Restore(Value value) {
+absl::StatusOr<Value> LazyGpuBackend::Restore(Value value) {
   if (uuid_.empty() || !AnyTensor(value, WasOnGpu)) return value;
   ASSIGN_OR_RETURN(Gpu * gpu, Open());
   return MoveTo(*gpu, std::move(value), v1::TransportHint::DEVICE_DEFAULT);

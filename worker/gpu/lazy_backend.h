@@ -9,12 +9,12 @@
 
 namespace daglane::worker {
 
-class GpuSource {
+class LazyGpuBackend {
  public:
   using LibraryFolders = decltype(GpuRequest::library_folders);
 
   // `uuid` is empty if the actor has no GPU.
-  GpuSource(std::string uuid, LibraryFolders library_folders)
+  LazyGpuBackend(std::string uuid, LibraryFolders library_folders)
       : uuid_(std::move(uuid)), library_folders_(std::move(library_folders)) {}
 
   // Null if the actor has none.

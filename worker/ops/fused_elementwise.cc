@@ -53,7 +53,8 @@ bool Fits(const Shape& part, const Shape& whole) {
 
 }  // namespace
 
-Chain::Chain(std::vector<Link> links) : links_(std::move(links)), states_(links_.size()) {
+FusedElementwise::FusedElementwise(std::vector<Link> links)
+    : links_(std::move(links)), states_(links_.size()) {
   absl::flat_hash_map<uint32_t, size_t> makers;
   for (size_t link = 0; link < links_.size(); ++link) {
     for (const uint32_t arg : links_[link].args) {
@@ -67,7 +68,7 @@ Chain::Chain(std::vector<Link> links) : links_(std::move(links)), states_(links_
 }
 
 // Going backwards, a tile is taken from a result's last use up to the link that makes it.
-void Chain::AssignTiles() {
+void FusedElementwise::AssignTiles() {
   std::vector<size_t> free;
   std::vector<bool> has_tile(links_.size());
   for (size_t link = links_.size(); link-- > 0;) {
@@ -85,7 +86,7 @@ void Chain::AssignTiles() {
   }
 }
 
-bool Chain::Run(std::span<Value> registers, Borrow borrow) try {
+bool FusedElementwise::Run(std::span<Value> registers, Borrow borrow) try {
   if (!FindTypes(registers)) return false;
   const absl::Cleanup clear = [&] { Clear(); };
   if (!Bind(registers, borrow)) return false;
@@ -98,15 +99,15 @@ bool Chain::Run(std::span<Value> registers, Borrow borrow) try {
   for (size_t link = 0; link < links_.size(); ++link) {
     State& state = states_[link];
     if (links_[link].is_kept)
-      registers[links_[link].result] =
-          WithFlavor(std::move(state.kept), state.for_torch ? Flavor::kTorch : Flavor::kPlain);
+      registers[links_[link].result] = WithPythonType(
+          std::move(state.kept), state.for_torch ? PythonType::kTorch : PythonType::kPlain);
   }
   return true;
 } catch (const std::bad_alloc&) {
   return false;
 }
 
-bool Chain::FindTypes(std::span<const Value> registers) {
+bool FusedElementwise::FindTypes(std::span<const Value> registers) {
   auto is_large = [&](const Link& link) {
     return std::ranges::any_of(link.args, [&](uint32_t arg) {
       return registers[arg].is_tensor() && registers[arg].raw().word > kTileElements;
@@ -121,7 +122,7 @@ bool Chain::FindTypes(std::span<const Value> registers) {
       const std::optional<size_t> maker = state.inputs[i].link;
       const Value& given = registers[links_[link].args[i]];
       types[i] = maker ? states_[*maker].type : ValueType::Of(given);
-      state.for_torch |= maker ? states_[*maker].for_torch : IsTorch(FlavorOf(given));
+      state.for_torch |= maker ? states_[*maker].for_torch : IsTorch(PythonTypeOf(given));
       if (!types[i].dtype) return false;
     }
     absl::StatusOr<ValueType> type =
@@ -138,7 +139,7 @@ bool Chain::FindTypes(std::span<const Value> registers) {
   return CountElements(shape_) > kTileElements;
 }
 
-bool Chain::Bind(std::span<const Value> registers, Borrow borrow) {
+bool FusedElementwise::Bind(std::span<const Value> registers, Borrow borrow) {
   for (size_t link = 0; link < links_.size(); ++link) {
     State& state = states_[link];
     const DType dtype = state.type.dtype.value_or(DType{});
@@ -171,7 +172,7 @@ bool Chain::Bind(std::span<const Value> registers, Borrow borrow) {
   return true;
 }
 
-void Chain::ShapeViews(int64_t count) {
+void FusedElementwise::ShapeViews(int64_t count) {
   for (State& state : states_) {
     const Tensor& home = state.kept.is_null() ? tiles_[state.tile] : state.kept;
     state.out = Tensor::View(home.raw().data, state.type.dtype.value_or(DType{}), {count});
@@ -186,7 +187,7 @@ void Chain::ShapeViews(int64_t count) {
   }
 }
 
-void Chain::RunTile(int64_t first) {
+void FusedElementwise::RunTile(int64_t first) {
   for (size_t link = 0; State& state : states_) {
     for (size_t i = 0; const Input& input : state.inputs) {
       Tensor& view = state.in[i++];
@@ -206,7 +207,7 @@ void Chain::RunTile(int64_t first) {
 }
 
 // Each link fetches a share of the next tile, so that memory is busy while the others compute.
-void Chain::Prefetch(int64_t first, size_t share) const {
+void FusedElementwise::Prefetch(int64_t first, size_t share) const {
   constexpr size_t kLine = 64;
   for (const Tensor* stream : streams_) {
     const size_t width = SizeOf(stream->dtype());
@@ -219,7 +220,7 @@ void Chain::Prefetch(int64_t first, size_t share) const {
   }
 }
 
-void Chain::Clear() {
+void FusedElementwise::Clear() {
   streams_.clear();
   for (State& state : states_) {
     for (Input& input : state.inputs) input = {input.link};

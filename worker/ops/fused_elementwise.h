@@ -13,7 +13,7 @@ namespace daglane::worker {
 // Small enough that a few stay in the nearest cache. A result no larger gains nothing from a chain.
 inline constexpr int64_t kTileElements = 2048;
 
-class Chain {
+class FusedElementwise {
  public:
   struct Link {
     Op op;
@@ -27,7 +27,7 @@ class Chain {
   // Gives a tensor for the result of one link, or an error.
   using Borrow = absl::FunctionRef<Value(size_t link, DType dtype, Dims shape)>;
 
-  explicit Chain(std::vector<Link> links);
+  explicit FusedElementwise(std::vector<Link> links);
 
   size_t size() const { return links_.size(); }
 

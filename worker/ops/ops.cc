@@ -51,7 +51,7 @@ absl::StatusOr<Value> Apply(Op op, std::optional<int64_t> dim, GpuBackend* gpu,
   const DType common = op == Op::kArgmax ? types[0].dtype.value_or(DType{}) : dtype;
 
   const bool for_torch =
-      std::ranges::any_of(args, [](const Value& arg) { return IsTorch(FlavorOf(arg)); });
+      std::ranges::any_of(args, [](const Value& arg) { return IsTorch(PythonTypeOf(arg)); });
   std::array<Tensor, kMaxOpArgs> storage;
   const std::span operands = std::span(storage).first(args.size());
   for (size_t i = 0; i < args.size(); ++i) {
@@ -70,7 +70,7 @@ absl::StatusOr<Value> Apply(Op op, std::optional<int64_t> dim, GpuBackend* gpu,
                            : RunOnCpu(op, operands, dim, common, result));
   }
   if (type.plain) return PlainNumber(result);
-  return WithFlavor(std::move(result), for_torch ? Flavor::kTorch : Flavor::kPlain);
+  return WithPythonType(std::move(result), for_torch ? PythonType::kTorch : PythonType::kPlain);
 }
 
 absl::StatusOr<Value> Slice(const Cut& cut, GpuBackend* gpu, const daglane_call& call) {
@@ -86,7 +86,8 @@ absl::StatusOr<Value> Slice(const Cut& cut, GpuBackend* gpu, const daglane_call&
     RETURN_IF_ERROR(
         gpu->CopyBlock(whole, Blocks::Along(whole, cut.dim, cut.count), cut.index, part));
   }
-  return WithFlavor(std::move(part), IsTorch(FlavorOf(whole)) ? Flavor::kTorch : Flavor::kPlain);
+  return WithPythonType(std::move(part),
+                        IsTorch(PythonTypeOf(whole)) ? PythonType::kTorch : PythonType::kPlain);
 }
 
 template <class Body>

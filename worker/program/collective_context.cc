@@ -46,9 +46,9 @@ absl::Status Scale(GpuBackend& gpu, double scale, const Tensor& out) {
   ASSIGN_OR_RETURN(
       const Tensor factor,
       gpu.CopyToGpu(whole ? Tensor::Of({static_cast<int64_t>(scale)}) : Tensor::Of({scale})));
-  const Tensor flat = WithResidence(Tensor::View(out.raw().data, out.dtype(),
-                                                 {static_cast<int64_t>(out.num_elements())}),
-                                    Residence::kGpu)
+  const Tensor flat = WithLocation(Tensor::View(out.raw().data, out.dtype(),
+                                                {static_cast<int64_t>(out.num_elements())}),
+                                   MemoryLocation::kGpu)
                           .AsTensor();
   return gpu.RunKernel(Op::kMul, std::array{flat, factor}, std::nullopt, out.dtype(), flat);
 }
@@ -95,14 +95,15 @@ absl::StatusOr<Value> BorrowResult(const Collective& collective, const daglane_c
   ASSIGN_OR_RETURN(const ValueType type, collective.ResultType(ValueType::Of(arg)));
   const Dims shape = type.shape ? Dims(*type.shape) : Dims();
   const auto borrow = IsOnGpu(arg) ? call.gpu->borrow : call.borrow;
-  return WithFlavor(detail::Checked(borrow(&call, 0, arg.raw().dtype, shape.data(), shape.size())),
-                    IsTorch(FlavorOf(arg)) ? Flavor::kTorch : FlavorOf(arg));
+  return WithPythonType(
+      detail::Checked(borrow(&call, 0, arg.raw().dtype, shape.data(), shape.size())),
+      IsTorch(PythonTypeOf(arg)) ? PythonType::kTorch : PythonTypeOf(arg));
 }
 
 }  // namespace
 
-absl::Status Meeting::RunOut(const absl::StatusOr<Collective>& collective, const Value& in,
-                             const Value& out) const {
+absl::Status CollectiveContext::RunOut(const absl::StatusOr<Collective>& collective,
+                                       const Value& in, const Value& out) const {
   const absl::StatusOr<Tensor> input =
       collective.ok() ? Catching([&] { return Prepare(*collective, in, out, gpu); })
                       : collective.status();
@@ -115,39 +116,39 @@ absl::Status Meeting::RunOut(const absl::StatusOr<Collective>& collective, const
   if (output.num_bytes() == 0) return absl::OkStatus();
   if (on_gpus) {
     const absl::Status ran = nccl->RunOut(*collective, *input, output);
-    RETURN_IF_ERROR(ran.ok() ? group->Confirm() : group->board().Break(ran));
+    RETURN_IF_ERROR(ran.ok() ? group->Confirm() : group->peer_channels().Break(ran));
     return collective->scale == 1 ? absl::OkStatus() : Scale(*gpu, collective->scale, output);
   }
   if (!input->on_gpu() && !output.on_gpu()) return group->RunOut(*collective, *input, output);
   // The others are counting on this rank by now.
   const absl::Status staged =
       Catching([&] { return RunStaged(*group, *gpu, *collective, *input, output); });
-  return staged.ok() ? staged : group->board().Break(staged);
+  return staged.ok() ? staged : group->peer_channels().Break(staged);
 }
 
-Value Meeting::RunOut(std::string_view op, const Value& attrs, const Value& in,
-                      const Value& out) const {
+Value CollectiveContext::RunOut(std::string_view op, const Value& attrs, const Value& in,
+                                const Value& out) const {
   auto parse = [&]() -> absl::StatusOr<Collective> {
     const std::optional<CollectiveOp> known = FindCollective(op);
     if (!known) return BadArgument("there is no such collective");
-    return Collective::Parse(*known, attrs, group->board().size());
+    return Collective::Parse(*known, attrs, group->peer_channels().size());
   };
   return CatchErrors([&] { return Outcome(op, RunOut(Catching(parse), in, out)); });
 }
 
-absl::StatusOr<Method> Meeting::AsMethod(CollectiveOp op, const v1::Value& attrs) const {
+absl::StatusOr<Method> CollectiveContext::AsMethod(CollectiveOp op, const v1::Value& attrs) const {
   ASSIGN_OR_RETURN(const Value settings, FromProto(attrs));
   ASSIGN_OR_RETURN(const Collective collective,
-                   Collective::Parse(op, settings, group->board().size()));
+                   Collective::Parse(op, settings, group->peer_channels().size()));
   // Where the kernel cannot be loaded, the collective goes through host memory.
   if (nccl != nullptr && collective.scale != 1) gpu->Prepare(Op::kMul).IgnoreError();
-  return [meeting = *this, collective](const daglane_call& call) {
+  return [collectives = *this, collective](const daglane_call& call) {
     return CatchErrors([&] {
       Value& arg = *reinterpret_cast<Value*>(call.args);
       const bool plain = arg.kind() < Value::Kind::kString;
       absl::StatusOr<Value> result = Catching([&] { return BorrowResult(collective, call, arg); });
-      const absl::Status status = result.ok() ? meeting.RunOut(collective, arg, *result)
-                                              : meeting.RunOut(result.status(), {}, {});
+      const absl::Status status = result.ok() ? collectives.RunOut(collective, arg, *result)
+                                              : collectives.RunOut(result.status(), {}, {});
       if (!status.ok()) return Outcome(collective.name(), status);
       return plain ? PlainNumber(result->AsTensor()) : *std::move(result);
     });

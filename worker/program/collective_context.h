@@ -6,7 +6,7 @@
 
 namespace daglane::worker {
 
-struct Meeting {
+struct CollectiveContext {
   // These take anything, and fail on every rank if it is wrong on any.
 
   // Writes over the elements of `out`.

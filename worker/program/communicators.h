@@ -16,16 +16,16 @@
 
 namespace daglane::worker {
 
-class Ranks final : public ChannelReader {
+class Communicators final : public ChannelReader {
  public:
-  static absl::StatusOr<std::unique_ptr<Ranks>> Create(const internal::Install& install,
-                                                       Facilities& facilities,
-                                                       Equipment& equipment);
-  ~Ranks() override;
+  static absl::StatusOr<std::unique_ptr<Communicators>> Create(const internal::Install& install,
+                                                               WorkerContext& context,
+                                                               EndpointContext& endpoint_context);
+  ~Communicators() override;
 
   // Gives the groups their channels. Call it once those are open.
   void Connect(const internal::Install& install, const Endpoints& endpoints);
-  Meeting MeetingOf(const v1::Meeting& planned, GpuBackend* gpu) const;
+  CollectiveContext CollectiveContextOf(const v1::Meeting& planned, GpuBackend* gpu) const;
 
   // The answer to Install.
   absl::StatusOr<Value> Invite();
@@ -40,10 +40,10 @@ class Ranks final : public ChannelReader {
   bool joined() const { return joined_; }
   // Takes the first turn, if it has come, and tells the daemon how that went.
   void JoinInTurn();
-  void FinishTurn() { facilities_.turns.Finish(graph_); }
+  void FinishTurn() { context_.execution_order.Finish(deployment_); }
 
   // Frees whatever waits for a peer. Call it before the channels close.
-  void Abort() { facilities_.watchdog.Forget(graph_); }
+  void Abort() { context_.watchdog.Forget(deployment_); }
   // Another thread does that as soon as the graph ends.
   bool aborted() const { return aborted_; }
 
@@ -57,17 +57,17 @@ class Ranks final : public ChannelReader {
     std::string invitation;
   };
 
-  Ranks(const internal::Install& install, Facilities& facilities);
+  Communicators(const internal::Install& install, WorkerContext& context);
 
-  absl::Status Open(const internal::Rank& planned, Equipment& equipment);
+  absl::Status Open(const internal::Rank& planned, EndpointContext& endpoint_context);
   void Watch();
   // Tells the daemon of a failure, or with a null, that the ranks have joined.
   void Notify(const Value& outcome) const;
   Value Failure(std::string_view doing, const absl::Status& cause) const;
 
-  const uint32_t graph_;
+  const uint32_t deployment_;
   const std::string actor_;
-  Facilities& facilities_;
+  WorkerContext& context_;
   // By position in the plan, which is the order in which every actor joins them.
   std::map<int, Rank> ranks_;
   ChannelReader* start_ = nullptr;

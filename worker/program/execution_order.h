@@ -8,12 +8,12 @@
 
 namespace daglane::worker {
 
-class Turns {
+class ExecutionOrder {
  public:
-  void Enter(uint32_t graph) { finished_[graph] = 0; }
+  void Enter(uint32_t deployment) { finished_[deployment] = 0; }
   // Nothing waits for its turns any more.
-  void Leave(uint32_t graph) { finished_.erase(graph); }
-  void Finish(uint32_t graph) { ++finished_.at(graph); }
+  void Leave(uint32_t deployment) { finished_.erase(deployment); }
+  void Finish(uint32_t deployment) { ++finished_.at(deployment); }
 
   // Whether every turn that comes before the ticket's has finished here.
   bool Allow(const Value& ticket) const {

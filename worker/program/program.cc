@@ -10,49 +10,51 @@ namespace daglane::worker {
 
 absl::StatusOr<std::unique_ptr<Program>> Program::Create(internal::Install install,
                                                          std::vector<UniqueFd> fds,
-                                                         Facilities& facilities) {
-  std::unique_ptr<Program> program(new Program(std::move(install), facilities));
-  ASSIGN_OR_RETURN(program->gpu_, facilities.gpu.Open());
-  Equipment equipment{.gpu = program->gpu_};
+                                                         WorkerContext& context) {
+  std::unique_ptr<Program> program(new Program(std::move(install), context));
+  ASSIGN_OR_RETURN(program->gpu_, context.gpu.Open());
+  EndpointContext endpoint_context{.gpu = program->gpu_};
   if (!program->install_.ranks().empty()) {
-    ASSIGN_OR_RETURN(program->ranks_, Ranks::Create(program->install_, facilities, equipment));
+    ASSIGN_OR_RETURN(program->communicators_,
+                     Communicators::Create(program->install_, context, endpoint_context));
   }
   ASSIGN_OR_RETURN(program->endpoints_,
-                   OpenEndpoints(program->install_.wiring(), std::move(fds), equipment));
-  if (program->ranks_ != nullptr) program->ranks_->Connect(program->install_, program->endpoints_);
+                   OpenEndpoints(program->install_.wiring(), std::move(fds), endpoint_context));
+  if (program->communicators_ != nullptr)
+    program->communicators_->Connect(program->install_, program->endpoints_);
   RETURN_IF_ERROR(Builder(*program).Build());
-  program->stopwatch_ = std::make_unique<Stopwatch>(*program->endpoints_.recorder,
-                                                    facilities.status, program->graph());
-  program->stopwatch_->Stop(program->steps_[0].tap.position);
+  program->counters_ = std::make_unique<ProgramCounters>(*program->endpoints_.recorder,
+                                                         context.status, program->deployment());
+  program->counters_->Stop(program->steps_[0].probe.position);
   return program;
 }
 
 Program::~Program() {
-  if (ranks_ != nullptr) ranks_->Abort();
+  if (communicators_ != nullptr) communicators_->Abort();
 }
 
 absl::Status Program::Introduce(const internal::Introduce& introduction) {
-  if (ranks_ != nullptr) ranks_->Introduce(introduction);
+  if (communicators_ != nullptr) communicators_->Introduce(introduction);
   return Within(Quote(install_.actor()) + " cannot connect a channel", endpoints_.Connect());
 }
 
 void Program::Advance() {
-  if (ranks_ != nullptr && !ranks_->joined()) [[unlikely]] {
-    return ranks_->JoinInTurn();
+  if (communicators_ != nullptr && !communicators_->joined()) [[unlikely]] {
+    return communicators_->JoinInTurn();
   }
   for (const size_t first = cursor_; cursor_ < steps_.size(); ++cursor_) {
     const Step& step = steps_[cursor_];
-    if (endpoints_.recorder->Trace(step.tap.position, execution_, [&] { return Take(step); }))
+    if (endpoints_.recorder->Trace(step.probe.position, execution_, [&] { return Take(step); }))
       continue;
-    if (cursor_ != first) stopwatch_->Stop(step.tap.position);
+    if (cursor_ != first) counters_->Stop(step.probe.position);
     return SettleResults();
   }
   for (const uint32_t reg : unread_) registers_[reg] = {};
   unsettled_ = {};
   cursor_ = 0;
   ++execution_;
-  stopwatch_->FinishExecution(steps_[0].tap.position);
-  if (ranks_ != nullptr) ranks_->FinishTurn();
+  counters_->FinishExecution(steps_[0].probe.position);
+  if (communicators_ != nullptr) communicators_->FinishTurn();
 }
 
 inline bool Program::Take(const Step& step) {
@@ -62,10 +64,10 @@ inline bool Program::Take(const Step& step) {
       step.reader->Prefetch();
     } else {
       registers_[step.value.reg] = step.reader->Read();
-      step.tap.CountRead();
+      step.probe.CountRead();
     }
   } else if (step.task != nullptr) {
-    if (step.task->group() != nullptr && !Meet(step)) return false;
+    if (step.task->group() != nullptr && !ArriveAtGroup(step)) return false;
     if (step.chain == nullptr || IsOverdue() || !RunChain()) Run(step);
   } else {
     if (!CanSend(step)) return false;
@@ -74,9 +76,10 @@ inline bool Program::Take(const Step& step) {
   return true;
 }
 
-Value Program::Excuse(const Step& step) const {
+Value Program::SkippedError(const Step& step) const {
   const TaskSite site = SiteOf(step.planned_task);
-  const bool cancelled = endpoints_.recorder->panel().DeadlineOf(execution_) == Panel::kCancelled;
+  const bool cancelled =
+      endpoints_.recorder->shared_counters().DeadlineOf(execution_) == SharedCounters::kCancelled;
   return PackError(
       {.code = cancelled ? ErrorCode::kCancelled : ErrorCode::kDeadlinePassed,
        .message = absl::StrCat(site.ToString(), " was skipped, as its execution ",
@@ -87,11 +90,11 @@ Value Program::Excuse(const Step& step) const {
 }
 
 // A rank that comes too late brings that as its failure, so all ranks skip the task or none does.
-bool Program::Meet(const Step& step) {
+bool Program::ArriveAtGroup(const Step& step) {
   const auto failed =
       std::ranges::find_if(step.args, [&](Operand arg) { return IsError(registers_[arg.reg]); });
   step.task->group()->Arrive(failed != step.args.end() ? registers_[failed->reg]
-                             : IsOverdue()             ? Excuse(step)
+                             : IsOverdue()             ? SkippedError(step)
                                                        : Value());
   return step.task->group()->AllArrived();
 }
@@ -104,25 +107,25 @@ void Program::Run(const Step& step) {
   if (IsOverdue() && step.task->group() == nullptr && std::ranges::none_of(args, IsError))
       [[unlikely]] {
     std::ranges::fill(args, Value());
-    std::ranges::fill(results, Excuse(step));
+    std::ranges::fill(results, SkippedError(step));
     return;
   }
-  stopwatch_->BeginTask(step.planned_task);
+  counters_->BeginTask(step.planned_task);
   step.task->Run(execution_, args, results);
-  if (gpu_ != nullptr && IsError(results[0])) facilities_.gpu_monitor->CheckAfter(results[0]);
-  stopwatch_->EndTask();
+  if (gpu_ != nullptr && IsError(results[0])) context_.gpu_monitor->CheckAfter(results[0]);
+  counters_->EndTask();
   unsettled_ = results;
 }
 
 bool Program::RunChain() {
   SettleResults();
-  Chain& chain = *steps_[cursor_].chain;
+  FusedElementwise& chain = *steps_[cursor_].chain;
   const std::span steps = std::span(steps_).subspan(cursor_, chain.size());
-  stopwatch_->BeginTask(steps[0].planned_task);
+  counters_->BeginTask(steps[0].planned_task);
   const bool ran = chain.Run(registers_, [&](size_t link, DType dtype, Dims shape) {
     return steps[link].task->BorrowResult(0, dtype, shape);
   });
-  stopwatch_->EndTask();
+  counters_->EndTask();
   if (!ran) return false;
   for (const Step& step : steps) {
     for (const Operand arg : step.args) {
@@ -134,10 +137,10 @@ bool Program::RunChain() {
 }
 
 void Program::Send(const Step& step) {
-  step.tap.CountWrite(registers_[step.value.reg]);
+  step.probe.CountWrite(registers_[step.value.reg]);
   if (const absl::Status sent = step.writer->Write(Fetch(step.value)); !sent.ok()) [[unlikely]] {
     const Value failure = TaskFailure(SiteOf(step.planned_task), sent);
-    if (gpu_ != nullptr) facilities_.gpu_monitor->CheckAfter(failure);
+    if (gpu_ != nullptr) context_.gpu_monitor->CheckAfter(failure);
     WriteError(*step.writer, failure);
   }
 }

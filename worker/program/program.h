@@ -22,14 +22,16 @@ class Program {
   // as BadGraph describes.
   static absl::StatusOr<std::unique_ptr<Program>> Create(internal::Install install,
                                                          std::vector<UniqueFd> fds,
-                                                         Facilities& facilities);
+                                                         WorkerContext& context);
   ~Program();
 
   // The answer to Install, and the command that follows it.
-  absl::StatusOr<Value> Invite() { return ranks_ != nullptr ? ranks_->Invite() : Value::List({}); }
+  absl::StatusOr<Value> Invite() {
+    return communicators_ != nullptr ? communicators_->Invite() : Value::List({});
+  }
   absl::Status Introduce(const internal::Introduce& introduction);
 
-  uint32_t graph() const { return install_.graph(); }
+  uint32_t deployment() const { return install_.deployment(); }
   // Those that Runnable reads.
   std::span<const int> sockets() const { return endpoints_.sockets; }
 
@@ -62,7 +64,7 @@ class Program {
     ChannelWriter* writer = nullptr;
     Task* task = nullptr;
     // It can do the work of this step and the next few.
-    Chain* chain = nullptr;
+    FusedElementwise* chain = nullptr;
     // The reader only asks for the value. A later step reads it.
     bool prefetch = false;
     bool awaits_gpu = false;
@@ -72,16 +74,16 @@ class Program {
     uint32_t num_results = 0;
     // For a task, its position in the plan; for a writer, that of the task that made the value.
     int32_t planned_task = 0;
-    Tap tap;
+    ChannelProbe probe;
   };
 
   class Builder;
 
-  Program(internal::Install install, Facilities& facilities)
-      : install_(std::move(install)), facilities_(facilities) {}
+  Program(internal::Install install, WorkerContext& context)
+      : install_(std::move(install)), context_(context) {}
 
   TaskSite SiteOf(int32_t task) const {
-    return {install_.tasks().at(task).name(), install_.actor(), facilities_.node};
+    return {install_.tasks().at(task).name(), install_.actor(), context_.node};
   }
   Value Fetch(Operand operand) {
     return operand.last ? std::move(registers_[operand.reg]) : registers_[operand.reg];
@@ -93,17 +95,18 @@ class Program {
   }
   // What an abort makes tasks return would reach the client before the reason for the abort.
   bool CanSend(const Step& step) const {
-    return step.writer->Writable() && (ranks_ == nullptr || !ranks_->aborted());
+    return step.writer->Writable() && (communicators_ == nullptr || !communicators_->aborted());
   }
   // Whether the current execution has been cancelled, or has passed its deadline.
   bool IsOverdue() const {
-    const std::optional<int64_t> deadline = endpoints_.recorder->panel().DeadlineOf(execution_);
+    const std::optional<int64_t> deadline =
+        endpoints_.recorder->shared_counters().DeadlineOf(execution_);
     return deadline && *deadline <= ReadClock();
   }
   // The error for a task that is skipped on that account.
-  Value Excuse(const Step& step) const;
+  Value SkippedError(const Step& step) const;
   // For a task in a meeting: says that this rank has come, and whether all have.
-  bool Meet(const Step& step);
+  bool ArriveAtGroup(const Step& step);
   void Run(const Step& step);
   // Says whether it has run the chain that starts at the cursor.
   bool RunChain();
@@ -117,14 +120,14 @@ class Program {
   void Settle(std::span<Value> results) const;
 
   internal::Install install_;
-  Facilities& facilities_;
+  WorkerContext& context_;
   // Each is null unless the actor has one.
   GpuBackend* gpu_ = nullptr;
-  std::unique_ptr<Ranks> ranks_;
+  std::unique_ptr<Communicators> communicators_;
   Endpoints endpoints_;
-  std::unique_ptr<Stopwatch> stopwatch_;
+  std::unique_ptr<ProgramCounters> counters_;
   std::vector<Task> tasks_;
-  std::deque<Chain> chains_;
+  std::deque<FusedElementwise> chains_;
   Reservation temporaries_;
   std::vector<Step> steps_;
   std::vector<Value> registers_;

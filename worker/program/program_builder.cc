@@ -19,7 +19,7 @@ absl::StatusOr<Value> LoadConstant(const v1::ConstantDef& constant, const v1::Pl
   ASSIGN_OR_RETURN(Value whole, LiteralValue(constant));
   if (cuts.empty()) return whole;
   ASSIGN_OR_RETURN(Value part, CutTensor(whole.AsTensor(), cuts));
-  return WithFlavor(std::move(part), FlavorOf(whole));
+  return WithPythonType(std::move(part), PythonTypeOf(whole));
 }
 
 }  // namespace
@@ -47,7 +47,7 @@ absl::Status Program::Builder::Build() {
   MarkLastUses();
   FormChains();
   RETURN_IF_ERROR(ReserveTemporaries());
-  if (Ranks* ranks = program_.ranks_.get()) {
+  if (Communicators* ranks = program_.communicators_.get()) {
     // The first step, if there is any, receives the start signal.
     if (program_.steps_.empty()) program_.steps_.emplace_back();
     ranks->TakeTicketsFrom(std::exchange(program_.steps_[0].reader, ranks));
@@ -62,7 +62,7 @@ void Program::Builder::AddReceive(int channel) {
   const v1::Transport transport = transports_.at(channel);
   Step step{.reader = program_.endpoints_.readers.at(channel).get(),
             .value = {RegisterOf(value)},
-            .tap = program_.endpoints_.TapOf(channel, Position::Kind::kReceive)};
+            .probe = program_.endpoints_.ProbeOf(channel, Position::Kind::kReceive)};
   if (HasTensorPath(transport)) {
     program_.steps_.emplace_back(step).prefetch = true;
     step.awaits_gpu = true;
@@ -83,7 +83,7 @@ void Program::Builder::AddSend(int channel) {
   step.awaits_gpu = transports_.at(channel) == v1::TRANSPORT_CUDA_IPC;
   step.value.reg = RegisterOf(value);
   step.planned_task = maker.planned_task;
-  step.tap = program_.endpoints_.TapOf(channel, Position::Kind::kSend);
+  step.probe = program_.endpoints_.ProbeOf(channel, Position::Kind::kSend);
   // A channel with a reader here stays inside the process, and has nothing to lend.
   if (program_.endpoints_.readers.contains(channel)) return;
   maker.task->LendFrom(maker.result, step.writer);
@@ -98,10 +98,10 @@ absl::Status Program::Builder::AddRun(int index) {
   Step& step = program_.steps_.emplace_back();
   const v1::PlannedValue& first_result = install_.values().at(planned.results(0));
   absl::StatusOr<Task> task = Task::Create(
-      planned, install_.values(), program_.SiteOf(index), *program_.facilities_.actor,
-      program_.gpu_,
-      planned.has_meeting() ? program_.ranks_->MeetingOf(planned.meeting(), program_.gpu_)
-                            : Meeting());
+      planned, install_.values(), program_.SiteOf(index), *program_.context_.actor, program_.gpu_,
+      planned.has_meeting()
+          ? program_.communicators_->CollectiveContextOf(planned.meeting(), program_.gpu_)
+          : CollectiveContext());
   if (!task.ok()) {
     return BadGraph(ItemPath("tasks", first_result.source()) + (planned.has_fold() ? ".reducer"
                                                                 : planned.has_op() ? ".op"
@@ -111,7 +111,7 @@ absl::Status Program::Builder::AddRun(int index) {
   }
   step.task = &program_.tasks_.emplace_back(*std::move(task));
   step.planned_task = index;
-  step.tap.position = {Position::Kind::kRun, index};
+  step.probe.position = {Position::Kind::kRun, index};
   const bool on_gpu = program_.gpu_ != nullptr && planned.has_op() && planned.op() != "identity" &&
                       !planned.has_fold();
   for (const int arg : planned.args())
@@ -148,7 +148,7 @@ absl::Status Program::Builder::PlaceConstant(int value, const Value& loaded) {
     ASSIGN_OR_RETURN(program_.registers_[found->second],
                      key == ~value && loaded.is_tensor()
                          ? CopyToGpu(*program_.gpu_, loaded.AsTensor())
-                         : program_.facilities_.gpu.Restore(loaded));
+                         : program_.context_.gpu.Restore(loaded));
   }
   return absl::OkStatus();
 }
@@ -187,7 +187,7 @@ void Program::Builder::FormChains() {
 }
 
 void Program::Builder::FormChain(std::span<Step> steps) {
-  std::vector<Chain::Link> links(steps.size());
+  std::vector<FusedElementwise::Link> links(steps.size());
   absl::flat_hash_set<uint32_t> ending;
   for (size_t i = steps.size(); i-- > 0;) {
     const uint32_t result = steps[i].value.reg;

@@ -1,4 +1,4 @@
-// Tells a program's Meter, and the worker's StatusPage, what the program is doing.
+// Tells a program's ProcessCounters, and the worker's StatusPage, what the program is doing.
 #pragma once
 
 #include "transport/telemetry/trace_recorder.h"
@@ -6,20 +6,23 @@
 
 namespace daglane::worker {
 
-class Stopwatch {
+class ProgramCounters {
  public:
-  Stopwatch(Recorder& recorder, StatusPage& status, uint32_t graph)
-      : recorder_(recorder), meter_(recorder.meter()), status_(status), graph_(graph) {}
+  ProgramCounters(TraceRecorder& recorder, StatusPage& status, uint32_t deployment)
+      : recorder_(recorder),
+        process_counters_(recorder.process_counters()),
+        status_(status),
+        deployment_(deployment) {}
 
   void BeginTask(int32_t task) {
-    if (meter_ != nullptr) {
+    if (process_counters_ != nullptr) {
       Charge();
       is_busy_ = true;
       status_.since.store(tick_, std::memory_order_relaxed);
       if (!std::exchange(has_begun_, true)) is_timed_ = recorder_.IsDue(tick_);
       if (is_timed_) worked_ -= ReadClock();
     }
-    status_.activity.store({graph_, task}, std::memory_order_release);
+    status_.activity.store({deployment_, task}, std::memory_order_release);
   }
 
   void EndTask() {
@@ -29,19 +32,19 @@ class Stopwatch {
 
   // The program has come to a step that it cannot take yet.
   void Stop(Position position) {
-    if (meter_ == nullptr) return;
+    if (process_counters_ == nullptr) return;
     Charge();
     is_busy_ = false;
-    meter_->waiting.set(position);
-    meter_->since.set(tick_);
+    process_counters_->waiting.set(position);
+    process_counters_->since.set(tick_);
   }
 
   // `first` is the step with which the next one starts.
   void FinishExecution(Position first) {
-    if (meter_ == nullptr) return;
-    if (std::exchange(is_timed_, false)) meter_->times.Add(std::exchange(worked_, 0));
+    if (process_counters_ == nullptr) return;
+    if (std::exchange(is_timed_, false)) process_counters_->times.Add(std::exchange(worked_, 0));
     has_begun_ = false;
-    meter_->finished.add(1);
+    process_counters_->finished.add(1);
     Stop(first);
   }
 
@@ -49,13 +52,13 @@ class Stopwatch {
   // A task is charged until the next one or the next wait, so that its results leave first.
   void Charge() {
     const int64_t began = std::exchange(tick_, ReadTick());
-    if (is_busy_ && tick_ != began) meter_->busy.add(tick_ - began);
+    if (is_busy_ && tick_ != began) process_counters_->busy.add(tick_ - began);
   }
 
-  Recorder& recorder_;
-  Meter* meter_;
+  TraceRecorder& recorder_;
+  ProcessCounters* process_counters_;
   StatusPage& status_;
-  uint32_t graph_;
+  uint32_t deployment_;
   int64_t tick_ = 0;
   bool is_busy_ = false;
   // These are for the current execution.

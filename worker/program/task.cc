@@ -15,7 +15,7 @@ namespace daglane::worker {
 absl::StatusOr<Task> Task::Create(const v1::PlannedTask& planned,
                                   const google::protobuf::Map<int, v1::PlannedValue>& values,
                                   const TaskSite& site, Actor& actor, GpuBackend* gpu,
-                                  const Meeting& meeting) {
+                                  const CollectiveContext& collectives) {
   Task task;
   task.site_ = site;
   task.gpu_ = gpu;
@@ -23,15 +23,15 @@ absl::StatusOr<Task> Task::Create(const v1::PlannedTask& planned,
   task.keywords_.assign(planned.keywords().begin(), planned.keywords().end());
   for (const int index : planned.results()) {
     const v1::PlannedValue& value = values.at(index);
-    Result& result = task.results_.emplace_back(Result{HintGuard(value.hint())});
+    Result& result = task.results_.emplace_back(Result{TransportHintCheck(value.hint())});
     if ((planned.has_method() || planned.has_fold()) &&
         (value.has_shape() || value.dtype() != v1::DTYPE_UNSPECIFIED))
       result.type = TypeFromProto(value);
   }
-  task.meeting_ = meeting;
-  if (meeting.group != nullptr)
-    task.group_for_calls_ = {meeting.group->board().rank(), meeting.group->board().size(),
-                             RunCollective};
+  task.collectives_ = collectives;
+  if (collectives.group != nullptr)
+    task.group_for_calls_ = {collectives.group->peer_channels().rank(),
+                             collectives.group->peer_channels().size(), RunCollective};
   ASSIGN_OR_RETURN(task.method_, task.FindMethod(planned, actor, gpu));
   return task;
 }
@@ -43,7 +43,7 @@ absl::StatusOr<Method> Task::FindMethod(const v1::PlannedTask& planned, Actor& a
   if (planned.has_cut()) return SliceOp(Cut::From(planned.cut()), gpu);
   if (planned.has_fold()) return MakeFold(planned, actor, gpu);
   if (const std::optional<CollectiveOp> op = FindCollective(planned.op()))
-    return meeting_.AsMethod(*op, planned.attrs());
+    return collectives_.AsMethod(*op, planned.attrs());
   return BuiltInOp(planned.op(), planned.has_dim() ? std::optional(planned.dim()) : std::nullopt,
                    gpu);
 }
@@ -53,7 +53,7 @@ absl::Status Task::Result::Check(const Value& value) {
     return BadArgument("it is declared to return a tensor ", type->ToString(), ", but it returned ",
                        DescribeValue(value));
   }
-  return guard.Check(value);
+  return hint_check.Check(value);
 }
 
 void Task::Run(int64_t execution, std::span<Value> args, std::span<Value> results) {
@@ -162,7 +162,7 @@ daglane_value Task::RunCollective(const daglane_call* call, const char* op,
     return *reinterpret_cast<const Value*>(raw);
   };
   return static_cast<Task*>(call->worker)
-      ->meeting_.RunOut(op, value(attrs), value(in), value(out))
+      ->collectives_.RunOut(op, value(attrs), value(in), value(out))
       .Detach();
 }
 

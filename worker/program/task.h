@@ -16,12 +16,12 @@ namespace daglane::worker {
 
 class Task {
  public:
-  // The strings that `site` views must outlive the task. `gpu` may be null, and `meeting` has a
+  // The strings that `site` views must outlive the task. `gpu` may be null, and `collectives` has a
   // group if the task is in one.
   static absl::StatusOr<Task> Create(const v1::PlannedTask& planned,
                                      const google::protobuf::Map<int, v1::PlannedValue>& values,
                                      const TaskSite& site, Actor& actor, GpuBackend* gpu,
-                                     const Meeting& meeting = {});
+                                     const CollectiveContext& collectives = {});
 
   // Result number `result` may be borrowed from `channel`, rather than from an earlier one.
   void LendFrom(size_t result, ChannelWriter* channel) {
@@ -32,7 +32,7 @@ class Task {
   Value BorrowResult(uint32_t result, DType dtype, Dims shape) const;
 
   // Null unless it runs together with other tasks. Every rank must have arrived before Run.
-  group::Group* group() const { return meeting_.group; }
+  group::Group* group() const { return collectives_.group; }
 
   // Consumes `args`, and sets every result, to an error if the task fails or an argument is one.
   void Run(int64_t execution, std::span<Value> args, std::span<Value> results);
@@ -41,7 +41,7 @@ class Task {
   struct Result {
     absl::Status Check(const Value& value);
 
-    HintGuard guard;
+    TransportHintCheck hint_check;
     // What a method or a fold is declared to return.
     std::optional<ValueType> type;
     std::vector<ChannelWriter*> lenders;
@@ -72,7 +72,7 @@ class Task {
   std::vector<Result> results_;
   Gpu* gpu_ = nullptr;
   daglane_gpu gpu_for_calls_{};
-  Meeting meeting_;
+  CollectiveContext collectives_;
   daglane_group group_for_calls_{};
 };
 

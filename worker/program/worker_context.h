@@ -13,17 +13,17 @@
 
 namespace daglane::worker {
 
-struct Facilities {
+struct WorkerContext {
   std::string node;
-  GpuSource gpu;
+  LazyGpuBackend gpu;
   // Null if the actor has no GPU.
   std::unique_ptr<GpuMonitor> gpu_monitor;
   std::unique_ptr<Actor> actor;
-  Turns turns;
+  ExecutionOrder execution_order;
   Waiter waiter;
   StatusPage& status;
-  Mailbox& mailbox;
-  Watchdog& watchdog;
+  CommandQueue& commands;
+  CommunicatorWatchdog& watchdog;
 };
 
 }  // namespace daglane::worker
