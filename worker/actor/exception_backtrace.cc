@@ -73,6 +73,15 @@ void* FindRuntimeThrow(const void* caller) {
   std::abort();
 }
 
+// The search takes the loader's lock, so each thread remembers the places that have thrown.
+void* RuntimeThrowFor(const void* caller) {
+  thread_local std::array<std::pair<const void*, void*>, 31> recent{};
+  auto& [place, function] = recent[reinterpret_cast<uintptr_t>(caller) % recent.size()];
+  if (place != caller) function = FindRuntimeThrow(caller);
+  place = caller;
+  return function;
+}
+
 }  // namespace
 
 void DescribeLastThrow(ErrorInfo& error) {
@@ -94,5 +103,5 @@ extern "C" DAGLANE_EXPORT void daglane_intercept_throw(void* exception, std::typ
   site.type = type;
   site.depth = backtrace(site.frames.data(), static_cast<int>(site.frames.size()));
   reinterpret_cast<decltype(&daglane_intercept_throw)>(
-      daglane::worker::FindRuntimeThrow(__builtin_return_address(0)))(exception, type, destroy);
+      daglane::worker::RuntimeThrowFor(__builtin_return_address(0)))(exception, type, destroy);
 }
