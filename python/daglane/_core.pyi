@@ -51,7 +51,9 @@ class FeederOwner:
     def outputs(self) -> list[str]: ...
 
 class Executor:
-    def __init__(self, fed: FeederOwner, plain_count: int | None, deadline: float | None) -> None: ...
+    def __init__(
+        self, fed: FeederOwner, plain_count: int | None, deadline: float | None
+    ) -> None: ...
     def execute(self, /, *args: Any, **kwargs: Any) -> Any:
         """Starts an execution, and returns a ref, or a list of them for several outputs."""
 

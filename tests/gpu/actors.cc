@@ -136,6 +136,16 @@ class GpuProbe {
     return std::ssize(kept_);
   }
 
+  // Like Collect, but then drops `x` at a moment when the default stream takes no work.
+  int64_t CollectAndCapture(Context& context, Tensor x, const Value& hold) {
+    const int64_t count = Collect(context, x, hold);
+    Check(cuStreamBeginCapture(CU_STREAM_PER_THREAD, CU_STREAM_CAPTURE_MODE_RELAXED));
+    x = Tensor::Empty(DType::kUInt8, {0});
+    CUgraph graph = nullptr;
+    std::ignore = cuStreamEndCapture(CU_STREAM_PER_THREAD, &graph);
+    return count;
+  }
+
   // Keeps the tensor with what it should be full of, and returns it too.
   Tensor KeepLabelled(Tensor x, int64_t label) {
     kept_.push_back(Value::List({label, x}));
@@ -204,8 +214,9 @@ class GpuMixer {
   std::array<Tensor, 4> kept_;
 };
 
-DAGLANE_ACTOR(GpuProbe, Echo, Pid, Scatter, Locate, Fill, FillWith, Fault, FillOwn, Collect, Keep,
-              KeepLabelled, Kept, Bytes, KeptBytes, Fetch, Gate, ReadOnHost);
+DAGLANE_ACTOR(GpuProbe, Echo, Pid, Scatter, Locate, Fill, FillWith, Fault, FillOwn, Collect,
+              CollectAndCapture, Keep, KeepLabelled, Kept, Bytes, KeptBytes, Fetch, Gate,
+              ReadOnHost);
 DAGLANE_ACTOR(GpuMixer, One, Two);
 
 }  // namespace daglane::testing

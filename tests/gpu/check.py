@@ -42,11 +42,11 @@ DEFAULT_SUITES = {
     "faults": pytest("faults"),
     "endings": pytest("endings"),
     "collectives": catch2("collectives"),
+    "tensors": pytest("tensors"),
     "ops": catch2("ops"),
 }
 SUITES = {
     **DEFAULT_SUITES,
-    "tensors": pytest("tensors"),
     "edges": catch2("edges"),
     "groups": pytest("groups"),
     "graphs": catch2("graphs"),

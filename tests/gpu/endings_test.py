@@ -1,5 +1,6 @@
 """What a reader holds when its graph ends, however and whenever that happens."""
 
+import os
 import signal
 import sys
 import time
@@ -10,8 +11,8 @@ import daglane
 from daglane.collective import allreduce
 from daglane.dag import InputNode, MultiOutputNode
 from daglane.exceptions import ActorDiedError
-from tests.gpu.machine import probe, reader_gpu
-from tests.support.programs import ROOT, eventually, run
+from tests.gpu.machine import REAL_GPUS, probe, reader_gpu
+from tests.support.programs import PATIENCE, ROOT, eventually, run
 
 SIZE, NUMBER = 100_000, 7
 # Long enough that whatever ends the graph has happened by then, unless the execution waits.
@@ -150,10 +151,47 @@ def test_a_writer_goes_on_when_its_reader_dies_with_work_on_every_slot(tmp_path)
     writer, reader, gate = probe(0), probe(0), Gate(tmp_path)
     sent = writer.FillWith.bind(SIZE, NUMBER, None).with_tensor_transport("cuda_ipc")
     graph = reader.Collect.bind(sent, InputNode()).compile(max_inflight=2)
-    daglane.get([graph.execute(gate.path) for _ in range(2)])
+    daglane.get([graph.execute(gate.path) for _ in range(2)], timeout=PATIENCE)
     ref = graph.execute(gate.path)
     settle(writer, reader)
     daglane.kill(reader)
     with pytest.raises(ActorDiedError):
         ref.get()
     assert writer.Bytes.bind(writer.FillWith.bind(SIZE, 5, None)).execute().get() == [5]
+
+
+def test_a_borrowed_slot_is_sent_while_the_readers_stream_has_another(tmp_path):
+    writer, reader, gate = probe(0), probe(0), Gate(tmp_path)
+    sent = writer.FillWith.bind(SIZE, NUMBER, None).with_tensor_transport("cuda_ipc")
+    graph = reader.Collect.bind(sent, InputNode()).compile(max_inflight=2)
+    assert [graph.execute(gate.path).get(timeout=PATIENCE) for _ in range(2)] == [1, 2]
+    gate.open()
+    assert kept(reader) == [[NUMBER]] * 2
+
+
+@pytest.mark.parametrize("way", ["cuda_ipc", "nccl"])
+def test_a_tensor_that_is_dropped_during_a_capture_stays_right_and_stops_nothing(way):
+    writer, reader = probe(0), probe(reader_gpu(way))
+    sent = writer.FillWith.bind(SIZE, InputNode(), None).with_tensor_transport(way)
+    graph = reader.CollectAndCapture.bind(sent, 50).compile(max_inflight=1)
+    for number in range(6):
+        graph.execute(number).get(timeout=PATIENCE)
+    assert kept(reader) == [[number] for number in range(6)]
+
+
+@pytest.mark.skipif(bool(REAL_GPUS), reason="only a stand-in can be told to misbehave")
+@pytest.mark.parametrize("way", ["nccl", "all_reduce"])
+def test_an_actor_is_restarted_though_nccl_sees_it_go_before_its_daemon_does(way, tmp_path):
+    slow_exit = {"env_vars": {"STANDIN_FAULT": "slow_exit"}}
+    writer, reader = probe(0, max_restarts=1), probe(1, runtime_env=slow_exit)
+    graph = kept_by(reader, writer, way, InputNode()).compile()
+    pid, gate = writer.Pid.remote().get(), Gate(tmp_path)
+    ref = graph.execute(gate.path)
+    gate.await_stream()
+    os.kill(pid, signal.SIGSTOP)
+    # The reader checks its communicator five times in this while.
+    time.sleep(1)
+    os.kill(pid, signal.SIGKILL)
+    with pytest.raises(ActorDiedError):
+        ref.get()
+    assert graph.execute(None).get() == 1

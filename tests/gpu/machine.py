@@ -8,7 +8,8 @@ from tests.support.programs import BUILT
 REAL_GPUS = os.environ.get("DAGLANE_TEST_GPUS", "").split()
 STANDINS = BUILT / "tests/gpu/standin"
 GPU_PROBE = f"{BUILT}/tests/gpu/libactors.so:GpuProbe"
-LIBRARY_PATH = os.environ.get("LD_LIBRARY_PATH", "")
+# Without the stand-ins, which a process that a test has started inherits.
+LIBRARY_PATH = os.environ.get("LD_LIBRARY_PATH", "").removeprefix(f"{STANDINS}:")
 UUIDS = ["GPU-" + "-".join(f"a{gpu}" * size for size in (4, 2, 2, 2, 6)) for gpu in range(3)]
 
 

@@ -152,7 +152,10 @@ def test_they_can_have_their_own_stubs_for_daglane(objects, prefix, start_cluste
     generated = [*Path("daglane/v1").glob("*.pb.cc")]
     parts = [compile_in(Path.cwd(), "use", OWN_STUBS, "-I.")]
     parts += [compile_in(Path.cwd(), each.stem, each.read_text(), "-I.") for each in generated]
-    project, flags = Project(objects, prefix / "lib"), "$(/usr/bin/pkg-config --libs grpc++ protobuf)"
+    project, flags = (
+        Project(objects, prefix / "lib"),
+        "$(/usr/bin/pkg-config --libs grpc++ protobuf)",
+    )
     project.link_actor(*parts, flags)
     project.link_client(*parts, project.daglane, flags)
     project.check()

@@ -52,17 +52,20 @@ def through_graph(writer: Any, reader: Any, hinted: bool) -> Way:
 
 def _answer(tensors: Any, stamps: Any) -> None:
     while True:
-        stamps.put(Stage.read(tensors.get()))
+        stamps.send(Stage.read(tensors.get()))
 
 
 def through_queue(device: str) -> Way:
     context = torch.multiprocessing.get_context("spawn")
-    writer, tensors, stamps = Stage(device), context.SimpleQueue(), context.SimpleQueue()
-    context.Process(target=_answer, args=(tensors, stamps), daemon=True).start()
+    writer, tensors = Stage(device), context.SimpleQueue()
+    # Unlike a queue, a pipe raises if the reader has died.
+    stamps, readers_end = context.Pipe(duplex=False)
+    context.Process(target=_answer, args=(tensors, readers_end), daemon=True).start()
+    readers_end.close()
 
     def hand_over(size: int, stamp: int) -> int:
         tensors.put(writer.write(size, stamp))
-        return int(stamps.get())
+        return int(stamps.recv())
 
     return hand_over
 
@@ -105,8 +108,13 @@ def main() -> None:
         "bare copy": bare_copy(args.device),
         "Daglane, with the hint": through_graph(writer, reader, hinted=True),
         "Daglane, with no hint": through_graph(writer, reader, hinted=False),
-        "torch.multiprocessing's queue": through_queue(args.device),
     }
+    try:
+        queue = through_queue(args.device)
+        queue(min(SIZES.values()), 0)
+        ways["torch.multiprocessing's queue"] = queue
+    except (EOFError, RuntimeError) as error:
+        print(f"torch.multiprocessing's queue does not work here, and is left out: {error!r}")
     for way, size in itertools.product(ways.values(), SIZES.values()):
         median_microseconds(way, size, 0)
     if not args.untimed:

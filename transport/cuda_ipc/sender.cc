@@ -56,7 +56,8 @@ class Sender final : public TensorSender {
   };
 
   // Finds the lowest free slot, so that few grow. A spare one is taken only when all the others are
-  // held, and not while the reader's stream is about to finish with one.
+  // held, and not while the reader's stream is about to finish with one. A tensor that is already
+  // in a borrowed slot must not wait for that, and sending it leaves the spare unused.
   bool FindSlot() {
     bool one_is_emptying = false;
     for (uint32_t slot = 0; slot < table_->size(); ++slot) {
@@ -64,7 +65,7 @@ class Sender final : public TensorSender {
       if (state.holders != 0) continue;
       if (state.emptied != slots_[slot].number) {
         one_is_emptying = true;
-      } else if (slots_[slot].block != nullptr || !one_is_emptying) {
+      } else if (slots_[slot].block != nullptr || !one_is_emptying || table_->has_lease()) {
         free_ = slot;
         break;
       }

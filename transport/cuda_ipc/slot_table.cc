@@ -37,9 +37,9 @@ Lease::Lease(std::shared_ptr<SlotTable> table, uint32_t slot, std::shared_ptr<Sh
 }
 
 Lease::~Lease() {
-  // The writer's next use of the slot is on its own stream, and so in order already. If the reader
-  // cannot signal, its context is lost, and its worker is ending.
-  if (number_) table_->Signal(table_->state(slot_).emptied, *number_).IgnoreError();
+  // The writer's next use of the slot is on its own stream, and so in order already. The reader
+  // cannot signal while its actor captures a blocking stream, and the slot then stays kept.
+  if (number_ && !table_->Signal(table_->state(slot_).emptied, *number_).ok()) return;
   if (holding_) --table_->state(slot_).holders;
   --table_->lent_;
 }

@@ -52,6 +52,7 @@ class SlotTable {
 
   uint32_t size() const { return size_; }
   SlotState& state(uint32_t slot) const { return memory_->As<States>()[slot]; }
+  bool has_lease() const { return lent_.load(std::memory_order_relaxed) > 0; }
   bool has_spare() const { return lent_.load(std::memory_order_relaxed) < shm::kSpareSlots; }
 
   // Sets one of a state's numbers after the compute stream's work so far.

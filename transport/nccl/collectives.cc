@@ -80,7 +80,7 @@ absl::Status Rank::RunAndWait(const Collective& collective, const Tensor& in, co
   ASSIGN_OR_RETURN(const cuda::Event end, cuda::EndOf(TheDevice().transfer));
   // If a peer dies, the graph's end aborts the communicator, which ends this wait.
   RETURN_IF_ERROR(end.Wait());
-  RETURN_IF_ERROR(Check());
+  RETURN_IF_ERROR(CheckNow());
   return to.count > 1 ? Repack(Way::kUnpack, cuda::AddressOf(out.raw().data), to, target)
                       : absl::OkStatus();
 }

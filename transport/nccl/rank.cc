@@ -8,6 +8,16 @@
 #include "transport/nccl/channel.h"
 
 namespace daglane::nccl {
+namespace {
+
+// How long a process with a GPU may take to exit, and its daemon to say so.
+constexpr std::chrono::seconds kSlowestExit(10);
+
+}  // namespace
+
+Rank::~Rank() {
+  if (last_write_) last_write_->Wait().IgnoreError();
+}
 
 absl::Status Rank::ToStatus(ncclResult_t result) const {
   if (IsUnderWay(result)) return absl::OkStatus();
@@ -75,7 +85,7 @@ absl::Status Rank::WarmRoutes() {
   RETURN_IF_ERROR(Complete([&] { return Grouped(post_all); }));
   ASSIGN_OR_RETURN(const cuda::Event end, cuda::EndOf(stream));
   return cuda::Poll([&]() -> absl::StatusOr<bool> {
-    RETURN_IF_ERROR(Check());
+    RETURN_IF_ERROR(CheckNow());
     return end.Passed();
   });
 }
@@ -88,7 +98,11 @@ absl::Status Rank::Send(int peer, const Slot& slot, size_t bytes) {
   CUstream stream = cuda::TheDevice().transfer;
   const Trailer& trailer = trailer_->As<Trailer>();
   RETURN_IF_ERROR(trailer_->Signal(stream, trailer.number, ++num_sent_));
-  RETURN_IF_ERROR(Transfer(Direction::kSend, peer, slot.memory.address(), bytes));
+  if (absl::Status sent = Transfer(Direction::kSend, peer, slot.memory.address(), bytes);
+      !sent.ok()) {
+    ASSIGN_OR_RETURN(last_write_, cuda::EndOf(stream));
+    return sent;
+  }
   RETURN_IF_ERROR(slot.transferred.Record(stream));
   return Transfer(Direction::kSend, peer, trailer_->OnDevice(&trailer), sizeof trailer);
 }
@@ -124,7 +138,7 @@ absl::Status Rank::Complete(absl::FunctionRef<ncclResult_t()> call) {
     const std::scoped_lock lock(mutex_);
     RETURN_IF_ERROR(failure_);
     const ncclResult_t result = call();
-    failure_ = ToStatus(result);
+    Note(result);
     if (result != ncclInProgress) return failure_;
   }
   return cuda::Poll([this] {
@@ -136,20 +150,38 @@ absl::Status Rank::Complete(absl::FunctionRef<ncclResult_t()> call) {
 absl::StatusOr<bool> Rank::Settled() {
   ncclResult_t state = ncclSuccess;
   if (failure_.ok() && communicator_ != nullptr) {
-    failure_ = ToStatus(api_.comm_get_async_error(communicator_, &state));
-    failure_.Update(ToStatus(state));
+    Note(api_.comm_get_async_error(communicator_, &state));
+    Note(state);
   }
   RETURN_IF_ERROR(failure_);
   return state == ncclSuccess;
 }
 
-absl::Status Rank::Check() {
+void Rank::Note(ncclResult_t result) {
+  if (!failure_.ok()) return;
+  failure_ = ToStatus(result);
+  if (result == ncclRemoteError || result == ncclSystemError)
+    held_until_ = std::chrono::steady_clock::now() + kSlowestExit;
+}
+
+absl::Status Rank::CheckNow() {
   const cuda::InContext in_context;
   const std::scoped_lock lock(mutex_);
   return Settled().status();
 }
 
+absl::Status Rank::Check() {
+  const absl::Status status = CheckNow();
+  return IsHeldBack() ? absl::OkStatus() : status;
+}
+
 absl::Status Rank::Fail(const absl::Status& cause) {
+  const absl::Status failure = MarkFailed(cause);
+  cuda::Poll([this] { return !IsHeldBack(); }).IgnoreError();
+  return failure;
+}
+
+absl::Status Rank::MarkFailed(const absl::Status& cause) {
   const std::scoped_lock lock(mutex_);
   failure_.Update(cause);
   has_failed_ = true;
@@ -161,7 +193,8 @@ absl::Status Rank::Fail(const absl::Status& cause) {
 
 void Rank::Abort() {
   const cuda::InContext in_context;
-  Fail(absl::CancelledError("the communicator was aborted")).IgnoreError();
+  MarkFailed(absl::CancelledError("the communicator was aborted")).IgnoreError();
+  held_until_ = std::chrono::steady_clock::now();
   // Nobody else touches the communicator from here on.
   if (communicator_ != nullptr) api_.comm_abort(std::exchange(communicator_, nullptr));
 }

@@ -7,10 +7,16 @@
 // that the data is there. So the end of a receive proves nothing. Each value is followed by a
 // trailer, which the sender's stream reads from host memory after the value has gone, and which
 // Abort spoils first. The value has arrived when the right trailer has.
+//
+// NCCL sees a dead peer's sockets close before that process has finished exiting, which takes long
+// with a GPU. A lost communicator ends a graph for good, whereas a dead actor may be restarted. So
+// a rank holds back such a failure for some seconds, in which the daemon can report the death.
 #pragma once
 
 #include <atomic>
+#include <chrono>
 #include <mutex>
+#include <optional>
 #include <random>
 #include <set>
 
@@ -30,6 +36,7 @@ class Rank final : public GpuCommunicator {
  public:
   // `api` must outlive it.
   Rank(const Api& api, int rank, int size) : api_(api), rank_(rank), size_(size) {}
+  ~Rank() override;
 
   absl::StatusOr<std::string> Invite() override;
   absl::StatusOr<std::unique_ptr<TensorSender>> OpenSender(Route route) override;
@@ -51,7 +58,8 @@ class Rank final : public GpuCommunicator {
   // Whether Fail or Abort has been called. Any thread may ask.
   bool has_failed() const { return has_failed_; }
 
-  // Notes that a transfer which the peer expects will not happen, which ends the graph.
+  // Notes that a transfer which the peer expects will not happen, which ends the graph. It
+  // waits while the failure is held back.
   absl::Status Fail(const absl::Status& cause);
 
  private:
@@ -77,6 +85,12 @@ class Rank final : public GpuCommunicator {
   absl::Status Complete(absl::FunctionRef<ncclResult_t()> call);
   // Requires `mutex_`. Whether no call is in progress.
   absl::StatusOr<bool> Settled();
+  // Requires `mutex_`. Keeps the first failure.
+  void Note(ncclResult_t result);
+  // Like Check, but it holds nothing back.
+  absl::Status CheckNow();
+  bool IsHeldBack() const { return std::chrono::steady_clock::now() < held_until_.load(); }
+  absl::Status MarkFailed(const absl::Status& cause);
   absl::Status WarmRoutes();
 
   const Api& api_;
@@ -86,6 +100,8 @@ class Rank final : public GpuCommunicator {
   // Random, so that no data is likely to pass for a trailer.
   const uint32_t key_ = std::random_device()() | 1;
   uint32_t num_sent_ = 0;
+  // After a failed send, the stream has a write to the trailer that no abort waits for.
+  std::optional<cuda::Event> last_write_;
 
   std::mutex mutex_;
   ncclComm_t communicator_ = nullptr;
@@ -93,6 +109,7 @@ class Rank final : public GpuCommunicator {
   std::unique_ptr<cuda::PinnedMapping> trailer_;
   absl::Status failure_;
   std::atomic<bool> has_failed_ = false;
+  std::atomic<std::chrono::steady_clock::time_point> held_until_;
 };
 
 }  // namespace daglane::nccl

@@ -30,9 +30,8 @@ class Lease {
   Lease& operator=(const Lease&) = delete;
 
   ~Lease() {
-    // If recording fails, the context is lost, and none of its work will run.
-    slot_->computed.Record(cuda::TheDevice().compute).IgnoreError();
-    slot_->leased = false;
+    // Recording fails while the actor captures a blocking stream, and the slot is then not reused.
+    if (slot_->computed.Record(cuda::TheDevice().compute).ok()) slot_->leased = false;
   }
 
   const std::shared_ptr<Slot>& slot() const { return slot_; }

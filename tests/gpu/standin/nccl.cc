@@ -10,8 +10,8 @@
 // - All of a process's transfers must be on one stream.
 // - An aborted send still lets its receive finish, with junk unless it is of a few bytes.
 // - Ranks of different versions, or on MIG instances of one card, cannot join. A copy of this
-// library
-//   has the version in the file beside it whose name ends in ".version", if there is one.
+//   library has the version in the file beside it whose name ends in ".version", if any.
+// - Once a rank's process has ended, the others have an asynchronous error.
 #include <dlfcn.h>
 #include <nccl.h>
 
@@ -53,6 +53,7 @@ struct World {
   std::atomic<ncclResult_t> error;
   std::array<size_t, kMostRanks> gpus;
   std::array<int, kMostRanks> versions;
+  std::array<int, kMostRanks> pids;
   // The Code of the lone transfer that each rank waits to have matched, or 0.
   std::array<std::atomic<int>, kMostRanks> stuck;
   std::array<std::array<Lane, kMostRanks>, kMostRanks> lanes;
@@ -142,6 +143,15 @@ size_t IdentifyGpu(CUdevice device) {
   return std::hash<std::string>()(std::string(uuid.bytes, sizeof uuid.bytes) + (host ? host : ""));
 }
 
+// A real process closes them early in an exit that may take seconds. With "slow_exit", a test
+// stops a process to stand for that.
+bool HasClosedItsSockets(int pid) {
+  std::string status;
+  std::getline(std::ifstream("/proc/" + std::to_string(pid) + "/stat"), status);
+  return status.empty() || status.find(") Z ") != std::string::npos ||
+         (HasFault("slow_exit") && status.find(") T ") != std::string::npos);
+}
+
 }  // namespace
 }  // namespace daglane::standin
 
@@ -210,6 +220,8 @@ struct ncclComm {
         return world->error = ncclInvalidUsage;
       ready = true;
     }
+    if (std::any_of(world->pids.begin(), world->pids.begin() + size, standin::HasClosedItsSockets))
+      return ncclRemoteError;
     if (pending.empty()) return ncclSuccess;
     for (const standin::Transfer& each : pending) {
       if (each.LaneIn(*world, rank).connected != 3) return ncclInProgress;
@@ -277,6 +289,7 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t* comm, int size, ncclUniqueId id,
   if (world == nullptr) return ncclRemoteError;
   world->gpus[rank] = standin::IdentifyGpu(device);
   ncclGetVersion(&world->versions[rank]);
+  world->pids[rank] = getpid();
   ++world->joined;
   *comm = new ncclComm{std::move(world), rank, size};
   return ncclInProgress;

@@ -12,6 +12,7 @@
 // - A kernel's fault stops all of the context's streams, and every later call returns its error.
 // - A copy of several rows takes only the pitches that cuMemAllocPitch could have chosen.
 // - Querying a stream spoils a capture, unless the caller is in the relaxed mode.
+// - The default stream takes no work while a blocking stream is being captured.
 // - See nccl.cc for the rules of communicators.
 //
 // These variables describe the machine:
@@ -21,7 +22,8 @@
 //   STANDIN_DRIVER_VERSION  Such as 12040. A driver older than the Toolkit cannot load its kernels.
 //
 // STANDIN_FAULT acts as if the caller had made a mistake, so that tests can show that they would
-// notice: "early_signals", "no_local_waits", "swapped_receives" or "blank_collectives".
+// notice: "early_signals", "no_local_waits", "swapped_receives" or "blank_collectives". For
+// "slow_exit", see nccl.cc.
 #pragma once
 
 #include <cuda.h>

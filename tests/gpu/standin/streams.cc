@@ -44,6 +44,7 @@ struct CUstream_st {
 namespace {
 
 std::atomic<bool> capture_is_spoiled = false;
+std::atomic<bool> captures_blocking_stream = false;
 thread_local CUstreamCaptureMode capture_mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
 
 // One record of an event, which is true once the stream has passed it.
@@ -92,6 +93,7 @@ CUresult cuStreamCreate(CUstream* stream, unsigned flags) {
 CUresult cuLaunchHostFunc(CUstream stream, CUhostFn function, void* data) {
   REQUIRE_CONTEXT();
   const bool is_default = stream == nullptr || stream == CU_STREAM_LEGACY;
+  if (is_default && captures_blocking_stream) return CUDA_ERROR_STREAM_CAPTURE_IMPLICIT;
   (is_default ? standin::CurrentContext()->default_stream : stream)->Push(function, data);
   return CUDA_SUCCESS;
 }
@@ -108,12 +110,14 @@ CUresult cuStreamWriteValue32(CUstream stream, CUdeviceptr address, cuuint32_t v
 }
 
 // A capture here records nothing. It only ends well or not.
-CUresult cuStreamBeginCapture(CUstream, CUstreamCaptureMode) {
+CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode) {
+  captures_blocking_stream = stream == CU_STREAM_PER_THREAD;
   capture_is_spoiled = false;
   return CUDA_SUCCESS;
 }
 
 CUresult cuStreamEndCapture(CUstream, CUgraph*) {
+  captures_blocking_stream = false;
   return capture_is_spoiled ? CUDA_ERROR_STREAM_CAPTURE_INVALIDATED : CUDA_SUCCESS;
 }
 
@@ -147,8 +151,10 @@ CUresult cuEventDestroy(CUevent event) {
 CUresult cuEventRecord(CUevent event, CUstream stream) {
   REQUIRE_CONTEXT();
   const std::scoped_lock lock(event->mutex);
-  event->latest = std::make_shared<std::atomic<bool>>(false);
-  return standin::Enqueue(stream, [point = event->latest] { *point = true; });
+  const Point point = std::make_shared<std::atomic<bool>>(false);
+  const CUresult result = standin::Enqueue(stream, [point] { *point = true; });
+  if (result == CUDA_SUCCESS) event->latest = point;
+  return result;
 }
 
 CUresult cuEventQuery(CUevent event) {
