@@ -55,7 +55,7 @@ class End {
                                                                 : "");
   }
 
-  Value Obey(std::string_view call, Value value) {
+  Value Handle(std::string_view call, Value value) {
     if (call == "writable") return endpoints_.writers[0]->Writable();
     if (call == "readable") return endpoints_.readers[0]->Prefetchable();
     if (call == "write") return ToErrorValue(Write(std::move(value)));
@@ -135,6 +135,6 @@ int main() {
   daglane::testing::End end;
   absl::Status sent = link.Send("", end.Open(link.Receive().value()));
   for (absl::StatusOr<daglane::Frame> frame; sent.ok() && (frame = link.Receive()).ok();)
-    sent = link.Send("", end.Obey(frame->message, std::move(frame->value)));
+    sent = link.Send("", end.Handle(frame->message, std::move(frame->value)));
   end.Close();
 }

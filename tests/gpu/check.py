@@ -75,7 +75,7 @@ def parse_arguments():
         "suites",
         nargs="*",
         metavar="SUITE",
-        help=f"all, or some of: {', '.join(SUITES)}. The default is the first {len(DEFAULT_SUITES)}",
+        help=f"all, or some of: {', '.join(SUITES)}. By default, the first {len(DEFAULT_SUITES)}",
     )
     parser.add_argument(
         "--logs", type=Path, default="daglane-gpu-logs", metavar="FOLDER", help="(%(default)s)"

@@ -87,8 +87,12 @@ int Converse(const std::array<std::vector<int>, 2>& transfers, CUdevice second_d
     return cuEventQuery(end) == CUDA_SUCCESS ? ncclSuccess : ncclInProgress;
   };
   const int first = Start(0, [&] { return speak(0); });
-  Finish(Start(second_device, [&] { return speak(1); }));
-  return Finish(first);
+  // It stays until the first has finished, to which its end would be an error.
+  const int second = Start(second_device, [&] { return speak(1), pause(); });
+  const int outcome = Finish(first);
+  kill(second, SIGKILL);
+  Finish(second);
+  return outcome;
 }
 
 TEST_CASE("the host cannot touch device memory, nor a stream what has been freed") {

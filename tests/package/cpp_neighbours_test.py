@@ -27,7 +27,8 @@ bool Use() {
 #include <grpcpp/grpcpp.h>
 bool Use() {
   auto channel = grpc::CreateChannel("unix:nothing", grpc::InsecureChannelCredentials());
-  return !channel->WaitForConnected(std::chrono::system_clock::now() + std::chrono::milliseconds(20));
+  const auto deadline = std::chrono::system_clock::now() + std::chrono::milliseconds(20);
+  return !channel->WaitForConnected(deadline);
 }
 """,
     ),

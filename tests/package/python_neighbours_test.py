@@ -81,7 +81,8 @@ print(use(), graph.execute(True).get())
 try:
     graph.execute(False).get()
 except ZeroDivisionError as error:
-    print("return use() if x else 1 / 0" in str(error), "Actor" in graph.visualize(format="mermaid"))
+    diagram = graph.visualize(format="mermaid")
+    print("return use() if x else 1 / 0" in str(error), "Actor" in diagram)
 product = ops.linear.bind(actor.echo.bind(x), [[1.0, 2.0]])
 print(product.execute([3.0, 4.0]).get().tolist())
 """

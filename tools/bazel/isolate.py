@@ -7,8 +7,8 @@ each bundled library gets a private name, and so does every symbol that one of t
 Programs are linked against the toolchain's own libraries, and then rewritten to use the copies.
 
 Protobuf lets a process register each .proto file once. The client library registers Daglane's, and
-may be loaded by a worker or beside the Python extension, which do so too. So it has a second copy of
-Protobuf to itself.
+may be loaded by a worker or beside the Python extension, which do so too. So it has a second copy
+of Protobuf to itself.
 """
 
 import argparse

@@ -76,7 +76,7 @@ def _pytest(python: str, *arguments: str) -> Counter[str]:
 
 
 def _compat() -> Counter[str]:
-    """Programs written for each release. They find the product as a user's do, and its headers so."""
+    """Programs written for each release, which are told where today's headers are."""
     os.environ["DAGLANE_INCLUDE"] = str(ROOT / "include")
     alone, with_torch = "--confcutdir=tests/compat", "tests/compat/torch_test.py"
     plain = _pytest(sys.executable, alone, "tests/compat", f"--ignore={with_torch}")

@@ -20,9 +20,11 @@ class Sender final : public TensorSender {
   bool Writable() override { return FindSlot(); }
 
   Value BorrowOnGpu(DType dtype, Dims shape) override {
-    free_ = kNoSlot;
-    if (!table_->has_spare() || !FindSlot() || !Prepare(TensorBytes(dtype, shape).value()).ok())
+    const uint32_t promised = std::exchange(free_, kNoSlot);
+    if (!table_->has_spare() || !FindSlot() || !Prepare(TensorBytes(dtype, shape).value()).ok()) {
+      free_ = promised;
       return {};
+    }
     const uint32_t slot = Take();
     const auto lease = Pooled<Lease>::Make(table_, slot, slots_[slot].block);
     return cuda::TensorAt(slots_[slot].block->address(), dtype, shape, lease.object());
@@ -117,7 +119,7 @@ class Sender final : public TensorSender {
   // A slot grows by half each time, so this stays small.
   uint16_t blocks_passed_ = 0;
   uint32_t num_sent_ = 0;
-  // Once Writable has found one, it is kept until the next Send or BorrowOnGpu. Only this end takes
+  // Once Writable has found one, it is kept until a slot is sent or borrowed. Only this end takes
   // a slot, so it stays free.
   uint32_t free_ = kNoSlot;
 };
