@@ -5,11 +5,11 @@ from __future__ import annotations
 import inspect
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar, overload
 
 from daglane import _actor_options, _context, _core, _session
 from daglane._actor_options import ActorOptions
+from daglane._definition import Recipe
 from daglane._pickling import pickle_whole
 from daglane._saving import plain_or_none
 from daglane._waiting import AnyRef, Part
@@ -48,16 +48,6 @@ def _declared_counts(source: type | str) -> dict[str, int]:
 
 def _fetched(value: object) -> object:
     return value.get() if isinstance(value, AnyRef) else value
-
-
-@dataclass(frozen=True)
-class Recipe:
-    """How an actor was made, from which a graph file can declare it again."""
-
-    source: type | str
-    options: ActorOptions
-    # The constructor's arguments, or None if they were more than plain values.
-    arguments: dict[str, Any] | None
 
 
 class ActorMethod:

@@ -3,30 +3,39 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Mapping
 from typing import Any
 
 from daglane import _communicator
-from daglane._actors import ActorHandle
 from daglane._communicator import Communicator
 from daglane._core import Packed
-from daglane._mesh import Mesh
-from daglane.dag import Constant, DAGNode, InputNode, InputPart, MultiOutputNode, Task, TaskNode
+from daglane._definition import (
+    Actor,
+    Constant,
+    Input,
+    InputPart,
+    Mesh,
+    Outputs,
+    Result,
+    Task,
+    Value,
+)
 from daglane.exceptions import CompileError
 
 
-def _gather(outputs: list[TaskNode]) -> tuple[list[Task], set[InputNode | InputPart]]:
+def _gather(outputs: list[Result]) -> tuple[list[Task], set[Input | InputPart]]:
     """The tasks that the outputs depend on, in the order bound, and the inputs that those read."""
-    tasks = {output._task for output in outputs}
+    tasks = {output.task for output in outputs}
     inputs = set()
     unvisited = list(tasks)
     while unvisited:
         task = unvisited.pop()
         for operand in (*task.args, *task.kwargs.values()):
-            if isinstance(operand, InputNode | InputPart):
+            if isinstance(operand, Input | InputPart):
                 inputs.add(operand)
-            elif isinstance(operand, TaskNode) and operand._task not in tasks:
-                tasks.add(operand._task)
-                unvisited.append(operand._task)
+            elif isinstance(operand, Result) and operand.task not in tasks:
+                tasks.add(operand.task)
+                unvisited.append(operand.task)
         unvisited += set(task.peers) - tasks
         tasks.update(task.peers)
     return sorted(tasks, key=lambda task: task.order), inputs
@@ -40,9 +49,9 @@ class Lowered:
         positions: For a MultiOutputNode, the output behind each item, since one may repeat.
     """
 
-    def __init__(self, root: DAGNode, default_communicator: Communicator | None) -> None:
-        listed = root._outputs if isinstance(root, MultiOutputNode) else [root]
-        outputs = [node for node in listed if isinstance(node, TaskNode)]
+    def __init__(self, root: Value, default_communicator: Communicator | None) -> None:
+        listed = root.values if isinstance(root, Outputs) else [root]
+        outputs = [node for node in listed if isinstance(node, Result)]
         if not listed or len(outputs) != len(listed):
             raise CompileError(
                 "a graph's outputs must be results of bind(). For an input, use ops.identity."
@@ -56,7 +65,7 @@ class Lowered:
         self.meshes: dict[Mesh, dict[str, Any]] = {}
         # Those that the graph starts for its meshes.
         self.new_actors: list[dict[str, Any]] = []
-        self.actors: dict[ActorHandle, str] = {
+        self.actors: dict[Actor, str] = {
             task.actor: task.actor._client.name for task in tasks if task.actor
         }
         self._default_communicator = default_communicator
@@ -68,9 +77,7 @@ class Lowered:
         self.tasks = list(map(self._declare_task, tasks))
         names = list(map(self._name_of, outputs))
         self.outputs = list(dict.fromkeys(names))
-        self.positions = (
-            list(map(self.outputs.index, names)) if isinstance(root, MultiOutputNode) else None
-        )
+        self.positions = list(map(self.outputs.index, names)) if isinstance(root, Outputs) else None
 
     def for_running_actors(self) -> dict[str, Any]:
         return {
@@ -93,9 +100,9 @@ class Lowered:
         self._taken.add(name)
         return name
 
-    def _declare_inputs(self, read: set[InputNode | InputPart]) -> list[dict[str, Any]]:
+    def _declare_inputs(self, read: set[Input | InputPart]) -> list[dict[str, Any]]:
         """The positional ones come first, so that `execute` binds them as a function would."""
-        wholes = {node if isinstance(node, InputNode) else node._whole for node in read}
+        wholes = {node if isinstance(node, Input) else node.whole for node in read}
         if len(wholes) > 1:
             raise CompileError(
                 "a graph has one InputNode. For several inputs, take its parts: x[0], x.key."
@@ -103,22 +110,22 @@ class Lowered:
         if not wholes:
             return []
         [whole] = wholes
-        named: dict[str, DAGNode] = {"input": whole}
+        named: dict[str, Value] = {"input": whole}
         if read != {whole}:
             if whole in read:
                 raise CompileError("a graph takes its input whole or by parts, not both.")
-            count = max((key + 1 for key in whole._parts if isinstance(key, int)), default=0)
-            named = {f"arg{index}": whole[index] for index in range(count)}
-            named.update({key: part for key, part in whole._parts.items() if isinstance(key, str)})
+            count = max((key + 1 for key in whole.parts if isinstance(key, int)), default=0)
+            named = {f"arg{index}": whole.part(index) for index in range(count)}
+            named.update({key: part for key, part in whole.parts.items() if isinstance(key, str)})
             self.num_keywords = len(named) - count
         self._names.update({node: name for name, node in named.items()})
         self._taken.update(named)
         return [
             {
                 "name": name,
-                **(node._type or {}),
-                "layout": node._layout,
-                "with_tensor_transport": self._lower_hint(node._hint or whole._hint),
+                **(node.type or {}),
+                "layout": node.layout,
+                "with_tensor_transport": self._lower_hint(node.hint or whole.hint),
             }
             for name, node in named.items()
         ]
@@ -145,11 +152,11 @@ class Lowered:
         if mesh not in self.meshes:
             name, actors = self._fresh("mesh"), []
             for rank, actor in enumerate(mesh.actors):
-                if isinstance(actor, ActorHandle):
-                    actors.append(self.actors.setdefault(actor, actor._client.name))
-                else:
+                if isinstance(actor, Mapping):
                     self.new_actors.append({"name": f"{name}.{rank}", **actor})
                     actors.append(self.new_actors[-1]["name"])
+                else:
+                    actors.append(self.actors.setdefault(actor, actor._client.name))
             self.meshes[mesh] = {
                 "name": name,
                 "actors": actors,
@@ -187,14 +194,14 @@ class Lowered:
             }
         return {**hint, "communicator": self.communicators[id(communicator)]["name"]}
 
-    def _name_of(self, operand: DAGNode | Packed) -> str:
+    def _name_of(self, operand: Value | Packed) -> str:
         if isinstance(operand, Packed):
             self.constants.append({"name": (name := self._fresh("constant")), "value": operand})
             return name
         if isinstance(operand, Constant) and operand not in self._names:
-            self._names[operand] = name = self._fresh(operand._source.get("key") or "constant")
-            self.constants.append({"name": name, **operand._source, "layout": operand._layout})
-        if isinstance(operand, TaskNode):
-            suffix = f".{operand._index}" if operand._is_numbered else ""
-            return self._names[operand._task] + suffix
+            self._names[operand] = name = self._fresh(operand.source.get("key") or "constant")
+            self.constants.append({"name": name, **operand.source, "layout": operand.layout})
+        if isinstance(operand, Result):
+            suffix = f".{operand.index}" if operand.is_numbered else ""
+            return self._names[operand.task] + suffix
         return self._names[operand]

@@ -7,14 +7,12 @@ import math
 import os
 import sys
 from collections import Counter
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from daglane._actor_options import declared_fields
+from daglane._definition import Actor
+from daglane._lowering import Lowered
 from daglane.exceptions import CompileError
-
-if TYPE_CHECKING:
-    from daglane._actors import ActorHandle
-    from daglane._lowering import Lowered
 
 
 def _copy_plain(value: Any) -> Any:
@@ -58,7 +56,7 @@ def _import_root(cls: type) -> str | None:
     return None if file is None or "site-packages" in file else str(os.path.dirname(file))
 
 
-def _declare_actor(actor: ActorHandle, folder: str) -> dict[str, Any]:
+def _declare_actor(actor: Actor, folder: str) -> dict[str, Any]:
     recipe = actor._recipe
     if recipe is None or recipe.options.get("lifetime") == "detached":
         return {"existing": actor._client.name}

@@ -6,18 +6,13 @@ import itertools
 import os
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NoReturn, TypeVar, cast
+from typing import Any, NoReturn, TypeVar, cast
 
-from daglane import _communicator, _core, _graphs, _session
+from daglane import _communicator, _core, _definition, _graphs, _saving, _session
 from daglane._communicator import Communicator
 from daglane._graphs import CompiledGraph
+from daglane._lowering import Lowered
 from daglane.exceptions import CompileError
-
-if TYPE_CHECKING:
-    from daglane._actors import ActorHandle
-    from daglane._lowering import Lowered
-    from daglane._mesh import Mesh
 
 __all__ = ["Constant", "DAGNode", "InputNode", "MultiOutputNode"]
 
@@ -41,9 +36,7 @@ def spell_layout(layout: str | Sequence[str]) -> list[str]:
 class DAGNode:
     """A value in a graph. Compiling one makes the graph of everything that it depends on."""
 
-    _hint: dict[str, Any] | None = None
-    _type: dict[str, Any] | None = None
-    _layout: list[str] | None = None
+    _value: _definition.Value
     _compiled: CompiledGraph | None = None
 
     def with_type(self: N, dtype: Any, shape: Sequence[int]) -> N:
@@ -52,12 +45,12 @@ class DAGNode:
         A mesh needs to know. `dtype` is a name, or NumPy's or PyTorch's. A size of -1 varies.
         """
         name = getattr(dtype, "__name__", str(dtype)).removeprefix("torch.")
-        self._type = {"dtype": name, "shape": list(map(int, shape))}
+        self._value.type = {"dtype": name, "shape": list(map(int, shape))}
         return self
 
     def with_layout(self: N, layout: str | Sequence[str]) -> N:
         """Pins how this value is spread over a mesh, such as "S0,R", and returns this node."""
-        self._layout = spell_layout(layout)
+        self._value.layout = spell_layout(layout)
         return self
 
     def with_tensor_transport(
@@ -81,7 +74,7 @@ class DAGNode:
         named = transport is None or isinstance(transport, str)
         if not named:
             _communicator.check(transport, "transport")
-        self._hint = {
+        self._value.hint = {
             "transport": transport if named else "nccl",
             "communicator": None if named else transport,
             "device": device,
@@ -144,7 +137,7 @@ class DAGNode:
         }
         submit_timeout = options.pop("submit_timeout", None)
         publish = _session.is_detached(lifetime, name)
-        lowered = self._lower(default)
+        lowered = Lowered(self._value, default)
         fragment = {**lowered.for_running_actors(), "name": name or "", "options": options}
         session = _session.session()
         client = _session.interruptibly(lambda: session.compile(None, fragment, publish))
@@ -172,14 +165,7 @@ class DAGNode:
 
         The actors' classes must be importable, and their arguments plain values.
         """
-        from daglane._saving import save
-
-        save(self._lower(), os.fspath(path), max_inflight)
-
-    def _lower(self, default_communicator: Communicator | None = None) -> Lowered:
-        from daglane._lowering import Lowered
-
-        return Lowered(self, default_communicator)
+        _saving.save(Lowered(self._value, None), os.fspath(path), max_inflight)
 
     def __reduce__(self) -> NoReturn:
         raise CompileError(
@@ -198,7 +184,7 @@ class Constant(DAGNode):
     ) -> None:
         if file is not None and value is not None:
             raise TypeError("a constant takes a value or a file, not both.")
-        self._source: dict[str, Any] = (
+        self._value = _definition.Constant(
             {"value": _core.Packed(value)}
             if file is None
             else {"file": os.path.abspath(file), "key": key}
@@ -208,8 +194,8 @@ class Constant(DAGNode):
 class InputPart(DAGNode):
     """One positional or keyword argument of `execute`."""
 
-    def __init__(self, whole: InputNode, key: int | str) -> None:
-        self._whole, self._key = whole, key
+    def __init__(self, part: _definition.InputPart) -> None:
+        self._value = part
 
 
 class InputNode(DAGNode):
@@ -219,7 +205,10 @@ class InputNode(DAGNode):
     and `x.key` or `x["key"]` for a keyword, or for that item or attribute of its only argument.
     """
 
+    _value: _definition.Input
+
     def __init__(self) -> None:
+        self._value = _definition.Input()
         self._parts: dict[int | str, InputPart] = {}
 
     def __enter__(self) -> InputNode:
@@ -231,7 +220,7 @@ class InputNode(DAGNode):
     def __getitem__(self, key: int | str) -> InputPart:
         if not isinstance(key, str) and not (isinstance(key, int) and key >= 0):
             raise TypeError(f"a part of the input is a position from 0 or a keyword, not {key!r}")
-        return self._parts.setdefault(key, InputPart(self, key))
+        return self._parts.setdefault(key, InputPart(self._value.part(key)))
 
     def __getattr__(self, key: str) -> InputPart:
         if key.startswith("_"):
@@ -246,67 +235,49 @@ class MultiOutputNode(DAGNode):
     """Gives a graph several outputs. `execute` then returns a list, with a ref for each."""
 
     def __init__(self, outputs: Iterable[DAGNode]) -> None:
-        self._outputs = list(outputs)
+        # Compiling refuses whatever is not the result of a call.
+        values = [
+            each._value if isinstance(each, DAGNode) else _definition.Value() for each in outputs
+        ]
+        self._value = _definition.Outputs(values)
 
     def with_tensor_transport(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise CompileError("a hint goes on each output, not on the MultiOutputNode.")
 
 
-@dataclass(eq=False)
-class Task:
-    """One call. A constant argument is a snapshot from when it was bound."""
-
-    # Without one, the compiler decides.
-    actor: ActorHandle | None
-    # As in a graph file: `method`, or `op` and its settings.
-    callee: dict[str, Any]
-    args: list[DAGNode | _core.Packed]
-    kwargs: dict[str, DAGNode | _core.Packed]
-    num_returns: int
-    order: int
-    # A task's results share one hint.
-    hint: dict[str, Any] | None = None
-    # For a call in a group, every rank's.
-    peers: tuple[Task, ...] = ()
-    mesh: Mesh | None = None
-    name: str | None = None
-    # Then there is a result for each argument.
-    is_collective: bool = False
-    layout: list[str] | None = None
-    # By result.
-    types: dict[int, dict[str, Any] | None] = field(default_factory=dict)
-
-
 class TaskNode(DAGNode):
     """One result of a call, or one actor's part of that."""
 
-    def __init__(self, task: Task, index: int, is_shard: bool = False) -> None:
+    def __init__(self, task: _definition.Task, index: int, is_shard: bool = False) -> None:
+        is_numbered = is_shard or task.is_collective or task.num_returns > 1
         self._task, self._index = task, index
-        self._is_numbered = is_shard or task.is_collective or task.num_returns > 1
+        self._value = _definition.Result(task, index, is_numbered)
 
     @staticmethod
     def create(
-        actor: ActorHandle | None,
+        actor: _definition.Actor | None,
         callee: dict[str, Any],
         args: Iterable[Any],
         kwargs: Mapping[str, Any],
         num_returns: int = 1,
         **fields: Any,
     ) -> list[TaskNode]:
-        def operand(value: object) -> DAGNode | _core.Packed:
+        def operand(value: object) -> _definition.Value | _core.Packed:
             if isinstance(value, MultiOutputNode):
                 raise CompileError("a MultiOutputNode ends a graph, and cannot be an argument.")
             if isinstance(value, DAGNode):
-                return value
+                return value._value
             return _core.Packed(value.get() if isinstance(value, _core.Ref) else value)
 
         keywords = {key: operand(value) for key, value in kwargs.items()}
         operands = list(map(operand, args))
-        task = Task(actor, callee, operands, keywords, num_returns, next(_bind_order), **fields)
+        task = _definition.Task(
+            actor, callee, operands, keywords, num_returns, next(_bind_order), **fields
+        )
         return [TaskNode(task, index) for index in range(num_returns)]
 
     def with_type(self, dtype: Any, shape: Sequence[int]) -> TaskNode:
-        self._task.types[self._index] = super().with_type(dtype, shape)._type
+        self._task.types[self._index] = super().with_type(dtype, shape)._value.type
         return self
 
     def with_layout(self, layout: str | Sequence[str]) -> TaskNode:
@@ -321,9 +292,9 @@ class TaskNode(DAGNode):
 
     def with_tensor_transport(self, *args: Any, **kwargs: Any) -> TaskNode:
         super().with_tensor_transport(*args, **kwargs)
-        if self._task.num_returns > 1 and self._task.hint not in (None, self._hint):
+        if self._task.num_returns > 1 and self._task.hint not in (None, self._value.hint):
             raise CompileError("the results of one call cannot have different hints.")
-        self._task.hint = self._hint
+        self._task.hint = self._value.hint
         return self
 
     with_tensor_transport.__doc__ = DAGNode.with_tensor_transport.__doc__
