@@ -1,4 +1,4 @@
-// The collectives, their settings, and the type of each one's result. As with op_rules.h, the
+// The collectives, their settings, and the type of each one's result. As with the built-in ops, the
 // compiler applies these rules to what it knows and the worker to the real arguments.
 #pragma once
 
