@@ -1,12 +1,15 @@
 """Kernels that fault, and leave their process with no working context."""
 
+import time
+
 import pytest
 
 import daglane
 from daglane.collective import allreduce
-from daglane.dag import InputNode
+from daglane.dag import InputNode, MultiOutputNode
 from daglane.exceptions import ActorDiedError
 from tests.gpu.actors import SIZE, Stage, facts
+from tests.gpu.endings_test import Gate
 from tests.gpu.machine import on_gpu, probe, reader_gpu
 from tests.support.programs import PATIENCE, eventually
 
@@ -26,6 +29,20 @@ def test_an_illegal_address_fails_the_graph_and_the_actor_is_restarted(way):
     with pytest.raises(ActorDiedError, match=r"'writer'.*CUDA error 700: an illegal memory access"):
         graph.execute(True).get(timeout=PATIENCE)
     assert graph.execute(False).get() == [7]
+
+
+def test_so_does_a_fault_that_a_collective_is_the_first_to_meet(tmp_path):
+    ranks, gate = [probe(0, max_restarts=1), probe(1)], Gate(tmp_path)
+    first, second = (rank.FillWith.bind(SIZE, 1, None) for rank in ranks)
+    before = [ranks[0].Fault.bind(SIZE, True, None), ranks[0].Gate.bind(gate.path)]
+    sums = allreduce.bind([ranks[0].Echo.bind(first), second])
+    refs = MultiOutputNode([sums[1], *before]).compile().execute()
+    gate.await_stream()
+    # Nothing shows when the kernel has run.
+    time.sleep(0.01)
+    gate.open()
+    with pytest.raises(ActorDiedError, match="illegal memory access"):
+        refs[0].get(timeout=PATIENCE)
 
 
 def test_an_assert_in_pytorch_does_the_same():

@@ -66,6 +66,7 @@ Value Group::Enter() {
 absl::StatusOr<bool> Group::Agree(const absl::StatusOr<Collective>& mine, const Tensor& in,
                                   bool offers_gpu) {
   RETURN_IF_ERROR(deserted_);
+  if (!mine.ok() && check_) check_(ToErrorValue(mine.status()));
   Value& own = headers_[peer_channels_.rank()];
   own = mine.ok() ? OpHeader::Make(*mine, in, offers_gpu)
                   : Value(ToUtf8(mine.status().message().substr(0, kLongestReason)));
@@ -97,8 +98,8 @@ absl::Status Group::ReceiveHeaders() {
     } else if (word.kind() == Kind::kString) {
       refusal.Update(BadArgument("on ", Who(rank), ", ", word.AsString()));
     } else if (!OpHeader(word).IsWellFormed()) {
-      return peer_channels_.Break(
-          IsError(word) ? ToStatus(word) : absl::InternalError("a proposal arrived damaged"));
+      return peer_channels_.Break(IsError(word) ? ToStatus(word)
+                                                : absl::InternalError("a header arrived damaged"));
     }
   }
   return deserted_.ok() ? refusal : deserted_;
@@ -143,6 +144,7 @@ void Group::Leave(const Value& outcome) {
   std::ranges::fill(headers_, Value());
   Value word = Value::List({});
   if (IsError(outcome)) {
+    if (check_) check_(outcome);
     const ErrorInfo failure = UnpackError(outcome);
     word = Value::List(
         {ToUtf8(absl::StrCat(failure.type, failure.type.empty() ? "" : ": ", failure.message)

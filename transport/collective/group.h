@@ -12,6 +12,7 @@
 // them out of step, and that ends the graph.
 #pragma once
 
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -24,6 +25,11 @@ class Group final : public Membership {
  public:
   // `actors` and `nodes` are by rank.
   Group(int rank, std::vector<std::string> actors, std::vector<int> nodes, Waiter& waiter);
+
+  // `check` hears of each failure of this rank's own before the other ranks do.
+  void CheckFailuresWith(std::function<void(const Value& error)> check) {
+    check_ = std::move(check);
+  }
 
   PeerChannels& peer_channels() { return peer_channels_; }
 
@@ -62,6 +68,7 @@ class Group final : public Membership {
 
   PeerChannels peer_channels_;
   const std::vector<std::string> actors_;
+  std::function<void(const Value&)> check_;
 
   enum class Stage { kAway, kArrived, kAnnounced };
   Stage stage_ = Stage::kAway;

@@ -30,6 +30,9 @@ absl::Status Communicators::Open(const internal::Rank& planned, EndpointContext&
     }
     auto group = std::make_shared<group::Group>(planned.rank(), std::move(actors), std::move(nodes),
                                                 context_.waiter);
+    // If a lost GPU is the cause, the other ranks must hear of a death and not of an error.
+    if (const GpuMonitor* monitor = context_.gpu_monitor.get())
+      group->CheckFailuresWith([monitor](const Value& error) { monitor->CheckAfter(error); });
     rank.group = group.get();
     rank.communicator = std::move(group);
     return absl::OkStatus();
