@@ -1,4 +1,4 @@
-# Everything that builds, lints and tests Daglane. `./dev` installs it into the user's cache.
+# Everything that builds and tests Daglane. `./dev` installs it into the user's cache.
 name: daglane
 channels:
   - conda-forge
@@ -14,7 +14,9 @@ dependencies:
   - sysroot_linux-64=2.28
   - mold=2.40.4
   - pkg-config=0.29.2
+  - asio=1.36.0
   - cli11=2.7.2
+  - prometheus-cpp=1.3.0
   - yaml=0.2.5
   - nlohmann_json=3.12.0
   - openblas=0.3.34
@@ -32,12 +34,6 @@ dependencies:
   - numpy=2.5.4
   - pytest=9.1.1
   - graphviz=14.1.2
-  # Lint.
-  - clang-22=22.1.5  # for the built-in headers that clang-tidy needs
-  - clang-tools=22.1.0
-  - clang-format=22.1.0
-  - buf=1.66.0
-  - buildifier=8.5.1
+  # The linters of Python, which must see its packages. tools/dev/environment-lint.yml has the rest.
   - ruff=0.16.9
   - mypy=1.20.0
-  - shellcheck=0.11.0

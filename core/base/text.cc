@@ -1,5 +1,7 @@
 #include "core/base/text.h"
 
+#include <utf8_validity.h>
+
 #include <algorithm>
 #include <array>
 #include <numeric>
@@ -13,23 +15,6 @@ namespace daglane {
 namespace {
 
 constexpr size_t kLongestQuote = 200;
-
-// The length of the UTF-8 character that starts `text`, or 0 if it is malformed.
-size_t CharacterLength(std::string_view text) {
-  const auto lead = static_cast<uint8_t>(text[0]);
-  if (lead < 0x80) return 1;
-  const auto length = static_cast<size_t>(std::countl_one(lead));
-  if (length < 2 || length > 4 || length > text.size()) return 0;
-  uint32_t code = lead & (0x7FU >> length);
-  for (size_t i = 1; i < length; ++i) {
-    const auto next = static_cast<uint8_t>(text[i]);
-    if ((next & 0xC0) != 0x80) return 0;
-    code = (code << 6) | (next & 0x3F);
-  }
-  constexpr std::array<uint32_t, 5> kSmallest = {0, 0, 0x80, 0x800, 0x10000};
-  const bool surrogate = code >= 0xD800 && code < 0xE000;
-  return code < kSmallest[length] || code > 0x10FFFF || surrogate ? 0 : length;
-}
 
 // Edits, ignoring case, where swapping two neighbours is one.
 size_t Distance(std::string_view a, std::string_view b) {
@@ -56,23 +41,17 @@ size_t Distance(std::string_view a, std::string_view b) {
 
 }  // namespace
 
-bool IsUtf8(std::string_view text) {
-  while (!text.empty()) {
-    const size_t length = CharacterLength(text);
-    if (length == 0) return false;
-    text.remove_prefix(length);
-  }
-  return true;
-}
+bool IsUtf8(std::string_view text) { return utf8_range::IsStructurallyValid(text); }
 
 std::string ToUtf8(std::string_view text) {
   std::string result;
-  while (!text.empty()) {
-    const size_t length = CharacterLength(text);
-    result += length == 0 ? "\uFFFD" : text.substr(0, length);
-    text.remove_prefix(std::max<size_t>(length, 1));
+  while (true) {
+    const size_t valid = utf8_range::SpanStructurallyValid(text);
+    result += text.substr(0, valid);
+    if (valid == text.size()) return result;
+    result += "\uFFFD";
+    text.remove_prefix(valid + 1);
   }
-  return result;
 }
 
 std::string Printable(std::string_view text) {

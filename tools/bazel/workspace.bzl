@@ -20,26 +20,30 @@ _LIBRARIES = {
         "absl_statusor",
         "absl_strings",
         "absl_symbolize",
+        "absl_synchronization",
     ],
     "crypto": ["libcrypto"],
     "grpc": ["grpc++"],
     "protobuf": ["protobuf"],
+    "utf8": ["utf8_range"],
     "yaml": ["yaml-0.1"],
 }
 
 # The libraries that Daglane bundles, besides those above.
-_ALSO_BUNDLED = ["grpc++_reflection", "openblas", "stdc++"]
+_ALSO_BUNDLED = ["grpc++_reflection", "openblas", "prometheus-cpp-pull", "stdc++"]
 
 _BUILD = """
 package(default_visibility = ["//visibility:public"])
 
 exports_files(["protoc", "grpc_cpp_plugin", "isolate"])
 
+cc_library(name = "asio")
 cc_library(name = "catch2", linkopts = ["-lCatch2Main", "-lCatch2"])
 cc_library(name = "cli11")
 cc_library(name = "grpc_reflection", linkopts = ["-lgrpc++_reflection"], deps = [":grpc"])
 cc_library(name = "json")
 cc_library(name = "openblas_headers")
+cc_library(name = "prometheus", linkopts = ["-lprometheus-cpp-pull", "-lprometheus-cpp-core"])
 """
 
 def _write_isolate(ctx, prefix, bundled):

@@ -6,7 +6,7 @@ import re
 import subprocess
 from pathlib import Path
 
-from tools.dev.workspace import ROOT, TOOLCHAIN, ask_bazel
+from tools.dev.workspace import CACHE, ROOT, TOOLCHAIN, ask_bazel
 
 # Flags that only GCC knows, and those that write files. The last two take a value.
 _DROPPED = re.compile(r"-fno-canonical.*|-frandom-seed.*|-Wshadow=.*|-Wno-maybe-.*|-Werror|-MD")
@@ -21,7 +21,7 @@ def _system_includes() -> list[str]:
     listed = report.split("<...> search starts here:")[1].split("End of search list")[0]
     folders = [str(Path(line.strip()).resolve()) for line in listed.strip().splitlines()]
     # Clang must use its own intrinsics headers, and find them before the C library's.
-    builtin = [str(folder) for folder in TOOLCHAIN.glob("lib/clang/*/include")]
+    builtin = [str(folder) for folder in CACHE.glob("linters-*/lib/clang/*/include")][:1]
     usable = [
         folder for folder in folders[:-1] if not re.search(r"/gcc/.*/include(-fixed)?$", folder)
     ]

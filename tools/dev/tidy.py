@@ -33,7 +33,7 @@ def _included_files(source: str) -> list[str]:
 
 
 def _check(source: str, command: list[str]) -> bool:
-    key = hashlib.sha256(repr((TOOLCHAIN.name, command)).encode())
+    key = hashlib.sha256(repr((TOOLCHAIN.name, os.environ["DAGLANE_LINTERS"], command)).encode())
     settings = [str(folder / ".clang-tidy") for folder in Path(source).parents]
     for file in _included_files(source) + [file for file in settings if (ROOT / file).exists()]:
         key.update(_digest(file))

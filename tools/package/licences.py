@@ -13,7 +13,7 @@ from typing import Any
 
 _TOOLCHAIN = Path(sys.prefix).resolve()
 _SAVED = _TOOLCHAIN / "share/package-licences"
-_COMPILED_IN = {"cli11", "dlpack", "nanobind", "nlohmann_json"}
+_COMPILED_IN = {"asio", "cli11", "dlpack", "nanobind", "nlohmann_json"}
 # GCC's packages come without their terms. The last are those of libquadmath.
 _GCCS_TERMS = {
     "GPL-3.0.man": "share/man/man7/gpl.7",
