@@ -22,7 +22,7 @@ absl::StatusOr<std::unique_ptr<ActorHandle>> ActorHandle::Create(std::shared_ptr
   FileUpload upload;
   if (session->is_remote()) {
     upload.Add(*request.mutable_actor());
-    ASSIGN_OR_RETURN(*request.mutable_files(), upload.Send(session->rpc()));
+    ASSIGN_OR_RETURN(*request.mutable_files(), upload.Send(session->rpc().connection()));
   }
   ASSIGN_OR_RETURN(const v1::ActorInfo actor, session->rpc().CreateActor(request));
   return Open(std::move(session), actor, /*owned=*/!options.detached);
@@ -46,6 +46,7 @@ absl::StatusOr<std::unique_ptr<ActorHandle>> ActorHandle::Open(std::shared_ptr<S
 
 ActorHandle::~ActorHandle() {
   // If the daemon cannot be reached, the actor ends with the session.
+  const CancellationScope patience([this] { return session_->rpc().IsUnresponsive(); });
   if (owned_) Kill().IgnoreError();
   session_->actor_streams().Release(std::move(stream_));
 }

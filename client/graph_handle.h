@@ -1,15 +1,12 @@
 // A client's hold on a running graph.
 #pragma once
 
-#include <atomic>
 #include <memory>
 #include <string>
-#include <thread>
 
 #include "client/session.h"
 #include "client/trace/tracer.h"
 #include "core/graph_file/graph_file.h"
-#include "daglane/internal/control.pb.h"
 #include "feeder/feeder.h"
 
 namespace daglane::client {
@@ -34,12 +31,12 @@ class GraphHandle {
   ~GraphHandle();
 
   const std::string& name() const { return target_.name; }
-  const v1::Plan& plan() const { return plan_; }
+  const v1::Plan& plan() const { return *plan_; }
   Feeder& feeder() const { return *feeder_; }
 
   // Writes a timeline of what the graph does until the tracer is stopped.
   absl::StatusOr<std::unique_ptr<Tracer>> Trace(const std::string& path) const {
-    return Tracer::Start(session_->rpc(), target_, plan_, path);
+    return Tracer::Start(session_->rpc(), target_, *plan_, path);
   }
 
   // Results that have arrived stay valid. Tearing down again does nothing.
@@ -50,29 +47,19 @@ class GraphHandle {
               bool owned)
       : session_(std::move(session)),
         target_{std::move(name), instance, plan.client_node()},
-        plan_(std::move(plan)),
+        plan_(std::make_shared<v1::Plan>(std::move(plan))),
         owned_(owned) {}
 
   absl::Status FeedChannels();
-  absl::Status Connect(const internal::GraphUpdate& update, Frame frame);
-  // Does as the daemon says, and returns the error that ends the graph.
-  Value FollowUpdates();
-  // The daemon's next word on an attached graph.
-  Frame AwaitUpdate();
-  void SendToDaemon(const internal::FeederMessage& feeder_message);
   absl::Status FeedStream();
   void CloseFeeder(std::string_view why);
 
   std::shared_ptr<Session> session_;
   Target target_;
-  v1::Plan plan_;
-  // By this handle, unless the daemon has stopped answering.
-  std::atomic<bool> owned_;
+  std::shared_ptr<const v1::Plan> plan_;
+  bool owned_;
+  bool is_attached_ = false;
   std::shared_ptr<Feeder> feeder_;
-  // The daemon's GraphUpdate comes on this, for the watcher to follow.
-  ControlSocket link_;
-  std::mutex send_mutex_;
-  std::jthread watcher_;
 };
 
 }  // namespace daglane::client

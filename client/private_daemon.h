@@ -17,6 +17,9 @@ class PrivateDaemon {
   // Returns once it and its workers are gone.
   ~PrivateDaemon();
 
+  // For one that is frozen, and so could not end by itself.
+  void Kill() const { process_.Kill(); }
+
   const std::string& socket_path() const { return socket_path_; }
 
  private:

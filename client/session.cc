@@ -1,18 +1,17 @@
 #include "client/session.h"
 
-#include <cstdio>
-
-#include "client/rpc/attach_socket.h"
+#include "client/attach_client.h"
+#include "client/session_stream.h"
+#include "core/async/thread_pool.h"
+#include "core/base/cancellation.h"
 #include "core/base/limits.h"
-#include "core/base/status.h"
-#include "core/value/error_value.h"
-#include "daglane/internal/control.pb.h"
 
 namespace daglane::client {
 
 absl::StatusOr<std::shared_ptr<Session>> Session::Open(std::string_view address,
                                                        const CredentialFiles& credentials,
                                                        Logs logs) {
+  ASSIGN_OR_RETURN(std::unique_ptr<ThreadPool> background, ThreadPool::Start("daglane-client", 1));
   std::unique_ptr<PrivateDaemon> daemon;
   if (address.empty()) {
     ASSIGN_OR_RETURN(daemon, PrivateDaemon::Start());
@@ -20,50 +19,45 @@ absl::StatusOr<std::shared_ptr<Session>> Session::Open(std::string_view address,
   ASSIGN_OR_RETURN(
       DaemonStub rpc,
       DaemonStub::To(daemon ? "unix:" + daemon->socket_path() : std::string(address), credentials));
-  v1::OpenSessionResponse greeting;
-  ASSIGN_OR_RETURN(std::unique_ptr<SessionStream> stream, rpc.OpenSession(greeting));
   std::shared_ptr<Session> session(
-      new Session(std::move(daemon), std::move(rpc), std::move(stream), std::move(greeting)));
-  Frame answer;
-  if (session->greeting_.attach_socket().starts_with(AttachSocketPrefix()))
-    session->attach_socket_ = session->Attach("", answer).value_or(ControlSocket());
-  if (logs == Logs::kPrinted) {
-    session->printer_ = std::jthread([source = session.get()] {
-      while (const std::optional<std::string> lines = source->NextLog())
-        std::fwrite(lines->data(), 1, lines->size(), stderr);
-    });
-  }
+      new Session(std::move(daemon), std::move(rpc), std::move(background), logs));
+  ASSIGN_OR_RETURN(const v1::OpenSessionResponse greeting, session->stream_->AwaitGreeting());
+  session->id_ = greeting.session();
+  absl::StatusOr<std::unique_ptr<AttachClient>> attached =
+      AttachClient::Connect(session->background_->loop(), session->rpc_, greeting);
+  if (absl::IsCancelled(attached.status())) return attached.status();
+  if (attached.ok()) session->attach_client_ = *std::move(attached);
   return session;
 }
 
-std::optional<std::string> Session::NextLog() {
-  if (v1::OpenSessionResponse response; stream_->Read(&response)) return response.log();
-  ended_.set_value();
-  return std::nullopt;
+Session::Session(std::unique_ptr<PrivateDaemon> daemon, DaemonStub rpc,
+                 std::unique_ptr<ThreadPool> background, Logs logs)
+    : daemon_(std::move(daemon)),
+      rpc_(std::move(rpc)),
+      background_(std::move(background)),
+      printer_(logs == Logs::kPrinted ? std::make_shared<StderrWriter>(background_->loop())
+                                      : nullptr),
+      stream_(std::make_unique<SessionStream>(rpc_.connection(), printer_)) {}
+
+Session::~Session() {
+  Close();
+  background_.reset();
 }
+
+std::optional<std::string> Session::NextLog() { return stream_->NextLines(); }
 
 void Session::Close() {
   std::call_once(close_once_, [this] {
-    stream_->End();
-    ended_.get_future().wait_for(3 * kExitGrace);
-    stream_->Cancel();
+    bool is_frozen = false;
+    const CancellationScope patience([&, end = Clock::now() + (3 * kExitGrace)] {
+      is_frozen = rpc_.IsUnresponsive();
+      return is_frozen || Clock::now() > end;
+    });
+    stream_->Close();
+    if (is_frozen && daemon_ != nullptr) daemon_->Kill();
     daemon_.reset();
+    if (printer_ != nullptr) printer_->Flush();
   });
-}
-
-absl::StatusOr<ControlSocket> Session::Attach(std::string_view graph, Frame& answer) const {
-  ASSIGN_OR_RETURN(ControlSocket link, ControlSocket::Connect(greeting_.attach_socket()));
-  RETURN_IF_ERROR(link.TrustedPeer().status());
-  internal::Attach request;
-  request.set_session(id());
-  request.set_graph(graph);
-  RETURN_IF_ERROR(link.Send(request.SerializeAsString()));
-  if (!AwaitReadable(link.fd(), std::chrono::seconds(30))) {
-    return absl::UnavailableError("the daemon has stopped answering");
-  }
-  ASSIGN_OR_RETURN(answer, link.Receive());
-  RETURN_IF_ERROR(ToStatus(answer.value));
-  return link;
 }
 
 }  // namespace daglane::client

@@ -7,6 +7,7 @@
 #include "core/base/status.h"
 #include "core/base/text.h"
 #include "daemon/cluster/slurm_discovery.h"
+#include "daemon/data/sockets.h"
 #include "daemon/node/hardware.h"
 
 namespace daglane::daemon {

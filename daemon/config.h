@@ -6,34 +6,11 @@
 #include <string>
 #include <vector>
 
-#include "daemon/api/grpc_server.h"
+#include "daemon/api/auth.h"
+#include "daemon/cluster/peer_connections.h"
+#include "daemon/flags.h"
 
 namespace daglane::daemon {
-
-struct Flags {
-  std::vector<std::string> listen;
-  std::string node;
-  std::string address_file;
-
-  std::string cluster_file;
-  std::string peers;
-  uint16_t first_port = 0;
-  uint16_t data_port = 0;
-  std::string peer_timeout;
-  FileCache::Options cache;
-
-  client::CredentialFiles credentials;
-  std::string tls_cert;
-  std::string tls_key;
-  bool allow_plaintext = false;
-
-  std::optional<uint64_t> shm_budget;
-  double grace_seconds = 10;
-  std::string metrics;
-
-  bool exit_with_stdin = false;
-  bool is_private = false;
-};
 
 struct Config {
   static absl::StatusOr<Config> From(const Flags& flags);

@@ -1,10 +1,4 @@
-// daglaned: one node's daemon.
-#include <poll.h>
-#include <sys/signalfd.h>
-
-#include <CLI/CLI.hpp>
-#include <array>
-#include <csignal>
+// daglaned: one node's daemon. Its main thread runs the control loop.
 #include <filesystem>
 #include <iostream>
 
@@ -12,35 +6,20 @@
 #include "absl/log/initialize.h"
 #include "absl/strings/str_join.h"
 #include "client/rpc/file_manifest.h"
-#include "core/base/limits.h"
-#include "core/base/status.h"
 #include "daemon/api/attach_server.h"
-#include "daemon/api/metrics_http.h"
-#include "daemon/api/prometheus_format.h"
-#include "daemon/api/stats_collector.h"
+#include "daemon/api/grpc_server.h"
+#include "daemon/api/metrics_server.h"
+#include "daemon/api/service.h"
+#include "daemon/base/memory_trimmer.h"
 #include "daemon/config.h"
 #include "daemon/node/hardware.h"
+#include "daemon/stop_requests.h"
 #include "scheduler/validate/check_fields.h"
 
 namespace daglane::daemon {
 namespace {
 
-// Must run before any thread starts, so that all inherit the mask.
-absl::StatusOr<UniqueFd> CatchStopSignals() {
-  std::ignore = std::signal(SIGPIPE, SIG_IGN);
-  // If this were inherited as ignored, workers' exit statuses would be lost.
-  std::ignore = std::signal(SIGCHLD, SIG_DFL);
-  sigset_t signals;
-  sigemptyset(&signals);
-  for (const int number : {SIGINT, SIGTERM, SIGHUP}) {
-    // Under nohup, SIGHUP is meant to stay ignored.
-    struct sigaction current{};
-    sigaction(number, nullptr, &current);
-    if (number != SIGHUP || current.sa_handler != SIG_IGN) sigaddset(&signals, number);
-  }
-  pthread_sigmask(SIG_BLOCK, &signals, nullptr);
-  return OwnFd(signalfd(-1, &signals, SFD_CLOEXEC), "cannot catch signals");
-}
+using Servers = std::vector<std::unique_ptr<GrpcServer>>;
 
 std::string SocketIn(const std::string& folder) { return "unix:" + folder + "/daemon.sock"; }
 
@@ -52,47 +31,6 @@ absl::StatusOr<std::string> MakePrivateFolder() {
     if (usable && mkdtemp(folder.data()) != nullptr) return folder;
   }
   return SystemError("cannot make a folder in /tmp");
-}
-
-// Returns on a signal, or when `lifeline` closes, or when the process of a `parent` ends. Says
-// whether it was SIGTERM.
-absl::StatusOr<bool> AwaitStop(int signals, int lifeline, const ControlSocket& parent) {
-  UniqueFd parent_process;
-  if (parent.fd() >= 0) {
-    ASSIGN_OR_RETURN(const int pid, parent.TrustedPeer());
-    parent_process = WatchProcess(pid).value_or(UniqueFd());
-  }
-  std::array<pollfd, 3> watched = {{{.fd = signals, .events = POLLIN},
-                                    {.fd = lifeline, .events = POLLRDHUP},
-                                    {.fd = parent_process.get(), .events = POLLIN}}};
-  while (poll(watched.data(), watched.size(), -1) < 0) {
-  }
-  signalfd_siginfo caught{};
-  return watched[0].revents != 0 && read(signals, &caught, sizeof caught) > 0 &&
-         caught.ssi_signo == SIGTERM;
-}
-
-// Another signal cuts it short.
-void Drain(Registry& registry, int signals, double grace_seconds) {
-  registry.Drain();
-  for (const Deadline end = DeadlineIn(grace_seconds); !registry.IsDrained();) {
-    if (Clock::now() < end && !AwaitReadable(signals, std::chrono::milliseconds(5))) continue;
-    std::cerr << "daglaned: stopping with work still in flight\n";
-    return;
-  }
-}
-
-// Null unless it is asked for.
-absl::StatusOr<std::unique_ptr<MetricsServer>> ServeMetrics(const Flags& flags,
-                                                            Registry& registry) {
-  if (flags.metrics.empty()) return nullptr;
-  absl::StatusOr<client::Address> address = client::Address::Parse(flags.metrics);
-  if (!address.ok() || !address->is_tcp()) return BadArgument("--metrics takes HOST:PORT.");
-  ASSIGN_OR_RETURN(auto server, MetricsServer::Start(*address, [&registry] {
-                     return FormatMetrics(ObserveNode(registry), ObserveGraphs(registry.Graphs()));
-                   }));
-  std::cerr << "daglaned: metrics are at http://" << address->ToString() << "/metrics\n";
-  return server;
 }
 
 // Workers inherit these, so an actor that is itself a client uses this daemon.
@@ -108,7 +46,8 @@ void TellWorkers(const Flags& flags, const std::string& address) {
 
 // Settles the ports, and then what others are to call this node.
 absl::StatusOr<NodeResources::Options> OpenResources(const Flags& flags, Config& config) {
-  NodeResources::Options resources{.cache = flags.cache, .peer_timeout = config.peers.timeout};
+  NodeResources::Options resources{.cache = {flags.cache_dir}, .peer_timeout = config.peers.timeout};
+  if (flags.cache_size) resources.cache.limit = *flags.cache_size;
   ASSIGN_OR_RETURN(resources.budget,
                    ShmBudget::Create(flags.shm_budget.value_or(UsableMemory() / 2)));
   if (!resources.cache.folder.empty())
@@ -133,153 +72,131 @@ absl::StatusOr<NodeResources::Options> OpenResources(const Flags& flags, Config&
   return resources;
 }
 
-absl::Status Run(Flags flags) {
-  ASSIGN_OR_RETURN(const UniqueFd signals, CatchStopSignals());
-  RaiseDescriptorLimit();
-  const ControlSocket parent(UniqueFd(flags.is_private ? kParentFd : -1));
+// Null unless the flags ask for it.
+absl::StatusOr<std::shared_ptr<void>> StartMetrics(const Flags& flags, ControlDispatcher& dispatcher,
+                                                   Registry& registry) {
+  if (flags.metrics.empty()) return nullptr;
+  absl::StatusOr<client::Address> address = client::Address::Parse(flags.metrics);
+  if (!address.ok() || !address->is_tcp()) return BadArgument("--metrics takes HOST:PORT.");
+  ASSIGN_OR_RETURN(auto server, ServeMetrics(*address, dispatcher, registry));
+  Announce(LogLevel::kInfo, "metrics are at http://" + address->ToString() + "/metrics");
+  return server;
+}
 
-  // Removed last to first, once the servers have stopped.
-  std::vector<std::string> litter;
-  const absl::Cleanup tidy = [&] {
-    for (std::error_code ignored; !litter.empty(); litter.pop_back())
-      std::filesystem::remove(litter.back(), ignored);
-  };
-  if (flags.is_private) {
-    ASSIGN_OR_RETURN(litter.emplace_back(), MakePrivateFolder());
-    flags.listen = {SocketIn(litter.back())};
-  }
-  ASSIGN_OR_RETURN(Config config, Config::From(flags));
-  ASSIGN_OR_RETURN(NodeResources::Options resources, OpenResources(flags, config));
-  Registry registry(std::move(resources), config.peers);
-  ASSIGN_OR_RETURN(const std::unique_ptr<AttachServer> attach, AttachServer::Start(registry));
-  ASSIGN_OR_RETURN(const std::unique_ptr<MetricsServer> metrics, ServeMetrics(flags, registry));
-  std::vector<std::unique_ptr<Server>> servers;
-  std::vector<std::string> places;
+absl::StatusOr<Servers> StartServers(const Config& config, ControlDispatcher& dispatcher,
+                                     Registry& registry, const std::string& attach_socket) {
+  Servers servers;
   for (const std::optional<client::Address>& address : {config.port, config.socket}) {
     if (!address) continue;
-    ASSIGN_OR_RETURN(servers.emplace_back(),
-                     Server::Start(*address, config.auth, registry, attach->name()));
-    places.push_back(address->ToString());
+    std::vector<RpcHandler> handlers = PublicService(dispatcher, registry, attach_socket);
+    if (address->is_tcp())
+      std::ranges::move(PeerService(dispatcher, registry), std::back_inserter(handlers));
+    ASSIGN_OR_RETURN(
+        servers.emplace_back(),
+        GrpcServer::Start({*address, registry.name(), config.auth, config.peers.timeout}, handlers));
   }
+  return servers;
+}
+
+void AnnounceAddresses(const Config& config, Registry& registry) {
+  std::vector<std::string> places;
+  for (const std::optional<client::Address>& address : {config.port, config.socket}) {
+    if (address) places.push_back(address->ToString());
+  }
+  const DataListener* data = registry.resources().data_listener();
+  Announce(LogLevel::kInfo,
+           absl::StrCat("node ", registry.name(), " is listening on ", absl::StrJoin(places, " and "),
+                        data != nullptr ? absl::StrCat(", with data on port ", data->port()) : ""));
+}
+
+Async<> ServeUntilStopped(StopRequests& stop, const Servers& servers, Registry& registry,
+                          double grace_seconds) {
+  co_await stop.Await();
+  Log(LogLevel::kInfo, "daemon stopping", {{"node", registry.name()}});
+  for (const std::unique_ptr<GrpcServer>& server : servers) server->ReportNotServing();
+  if (stop.allows_grace()) {
+    registry.Drain();
+    const Deadline end = DeadlineIn(grace_seconds);
+    while (!registry.IsDrained() && stop.allows_grace() && Clock::now() < end)
+      co_await Sleep(std::chrono::milliseconds(5));
+    if (!registry.IsDrained()) Announce(LogLevel::kWarning, "stopping with work still in flight");
+  }
+  const Registry::Completion ended = registry.Shutdown();
+  co_await ended.Wait();
+  EventLoop::Current().Stop();
+}
+
+absl::Status Run(Flags flags, UniqueFd signals) {
+  ASSIGN_OR_RETURN(const EventLoop control_loop, EventLoop::Create());
+  control_loop.MakeCurrent();
+  const ControlSocket parent(UniqueFd(flags.is_private ? kParentFd : -1));
+  StopRequests stop(std::move(signals));
+  if (flags.exit_with_stdin) stop.TieToDescriptor(STDIN_FILENO);
+
+  // These are removed last to first, once the servers have stopped.
+  std::vector<std::string> temporary_files;
+  const absl::Cleanup remove_files = [&] {
+    for (std::error_code ignored; !temporary_files.empty(); temporary_files.pop_back())
+      std::filesystem::remove(temporary_files.back(), ignored);
+  };
+  if (flags.is_private) {
+    ASSIGN_OR_RETURN(const int pid, parent.TrustedPeer());
+    stop.TieToProcess(pid);
+    stop.TieToDescriptor(parent.fd());
+    ASSIGN_OR_RETURN(temporary_files.emplace_back(), MakePrivateFolder());
+    flags.listen = {SocketIn(temporary_files.back())};
+  }
+
+  ASSIGN_OR_RETURN(Config config, Config::From(flags));
+  ASSIGN_OR_RETURN(NodeResources::Options resources, OpenResources(flags, config));
+  ASSIGN_OR_RETURN(Threads threads,
+                   Threads::Start(flags.data_threads.value_or(DefaultNumDataThreads())));
+  Registry registry(std::move(resources), config.peers, threads);
+  ControlDispatcher dispatcher;
+  ASSIGN_OR_RETURN(const std::unique_ptr<AttachServer> attach, AttachServer::Start(registry));
+  ASSIGN_OR_RETURN(const std::shared_ptr<void> metrics, StartMetrics(flags, dispatcher, registry));
+  ASSIGN_OR_RETURN(const Servers servers, StartServers(config, dispatcher, registry, attach->name()));
+
   if (!flags.address_file.empty() && config.announces) {
     RETURN_IF_ERROR(WriteFile(flags.address_file, registry.resources().node().address(), "\n"));
-    litter.push_back(flags.address_file);
+    temporary_files.push_back(flags.address_file);
   }
-  if (flags.is_private) {
-    // If the parent has gone already, the wait below ends at once.
-    parent.Send(config.socket->path).IgnoreError();
-  } else {
-    const DataListener* data = registry.resources().data_listener();
-    std::cerr << absl::StrCat(
-        "daglaned: node ", registry.name(), " is listening on ", absl::StrJoin(places, " and "),
-        data != nullptr ? absl::StrCat(", with data on port ", data->port()) : "", "\n");
-  }
-  const absl::StatusOr<bool> gently =
-      AwaitStop(signals.get(), flags.exit_with_stdin ? STDIN_FILENO : parent.fd(), parent);
-  for (const std::unique_ptr<Server>& server : servers) server->Retire();
-  if (gently.value_or(false)) Drain(registry, signals.get(), flags.grace_seconds);
-  registry.Shutdown();
-  return gently.status();
+  // If the parent has gone already, the daemon stops at once.
+  flags.is_private ? parent.Send(config.socket->path).IgnoreError()
+                   : AnnounceAddresses(config, registry);
+
+  AsyncScope scope;
+  scope.Spawn(ServeUntilStopped(stop, servers, registry, flags.grace_seconds));
+  control_loop.Run();
+  return absl::OkStatus();
 }
 
-void AddOperationFlags(CLI::App& app, Flags& flags) {
-  app.add_option("--grace", flags.grace_seconds,
-                 "How long SIGTERM waits for what is in flight. The default is 10.")
-      ->check(CLI::Range(0.0, 1e9).description(""))
-      ->type_name("SECONDS");
-  app.add_option("--shm-budget", flags.shm_budget,
-                 "The most shared memory for all channels. The default is DAGLANE_SHM_BUDGET, or "
-                 "else half of the machine's or container's memory.")
-      ->transform(CLI::AsSizeValue(/*kb_is_1000=*/true).description(""))
-      ->envname("DAGLANE_SHM_BUDGET")
-      ->type_name("SIZE");
-  app.add_option("--metrics", flags.metrics, "Serve Prometheus metrics there, to anyone.")
-      ->type_name("HOST:PORT");
-}
-
-void AddClusterFlags(CLI::App& app, Flags& flags) {
-  app.option_defaults()->group("Cluster");
-  CLI::Option* file =
-      app.add_option("--cluster", flags.cluster_file,
-                     "The nodes' names and addresses. It is read again whenever a peer is needed.")
-          ->type_name("FILE");
-  app.add_option("--peers", flags.peers,
-                 "Every address that NAME has in DNS is a peer, listening on PORT.")
-      ->type_name("NAME:PORT")
-      ->excludes(file);
-  app.add_option("--first-port", flags.first_port,
-                 "Under srun, the first node's port; the others count up. By default the job's "
-                 "number decides.")
-      ->type_name("PORT");
-  app.add_option("--data-port", flags.data_port,
-                 "Where peers connect channels. The default is any free port.")
-      ->type_name("PORT");
-  app.add_option("--peer-timeout", flags.peer_timeout,
-                 "How soon a graph fails once one of its nodes is silent. The default is "
-                 "DAGLANE_PEER_TIMEOUT, or else 5.")
-      ->type_name("SECONDS");
-  app.add_option("--cache-dir", flags.cache.folder,
-                 "Where to keep the files that others send. The default is /tmp/daglane-UID/cache.")
-      ->type_name("DIR");
-  app.add_option("--cache-size", flags.cache.limit,
-                 "How much of those to keep. The default is 10GiB.")
-      ->transform(CLI::AsSizeValue(/*kb_is_1000=*/true).description(""))
-      ->type_name("SIZE");
-
-  app.option_defaults()->group("Security");
-  app.add_option(
-         "--token-file", flags.credentials.token,
-         "The secret that every caller over TCP must bring. The default is DAGLANE_TOKEN_FILE.")
-      ->type_name("FILE");
-  CLI::Option* certificate =
-      app.add_option("--tls-cert", flags.tls_cert, "This node's certificate, as PEM.")
-          ->type_name("FILE");
-  certificate->needs(app.add_option("--tls-key", flags.tls_key, "Its private key.")
-                         ->type_name("FILE")
-                         ->needs(certificate));
-  app.add_option(
-         "--tls-ca", flags.credentials.tls_ca,
-         "Who signed the peers' certificates. The default is DAGLANE_TLS_CA, or else --tls-cert.")
-      ->type_name("FILE");
-  app.add_flag("--allow-plaintext", flags.allow_plaintext, "Listen beyond loopback without TLS.");
-}
-
-int Main(int argc, char** argv) {
-  Flags flags;
-  CLI::App app("Runs Daglane graphs on this node until it gets SIGINT or SIGTERM.", "daglaned");
-  app.set_version_flag("--version", std::string(kVersion));
-  app.add_option("--listen", flags.listen,
-                 "Where to listen: unix:PATH, HOST:PORT, or one of each. Port 0 is any free one. "
-                 "The default is "
-                 "this node's address in its cluster, or else daglane/daemon.sock under "
-                 "$XDG_RUNTIME_DIR, or else "
-                 "/tmp/daglane-UID/daemon.sock.")
-      ->type_name("ADDRESS")
-      ->allow_extra_args(false);
-  app.add_option("--node", flags.node, "This node's name. The default is the host's.")
-      ->type_name("NAME");
-  app.add_option("--address-file", flags.address_file,
-                 "Write the address here once ready, and remove it at exit.")
-      ->type_name("FILE");
-  app.add_flag("--exit-with-stdin", flags.exit_with_stdin,
-               "Stop when the pipe on standard input closes.");
-  // How a client starts a daemon of its own; see client/private_daemon.h.
-  app.add_flag("--private", flags.is_private)->group("");
-  AddOperationFlags(app, flags);
-  AddClusterFlags(app, flags);
-  try {
-    app.parse(argc, argv);
-  } catch (const CLI::ParseError& error) {
-    return app.exit(error) == 0 ? 0 : 2;
-  }
+int Main(const Flags& flags) {
   absl::InitializeLog();
-  const absl::Status status = Run(flags);
+  RaiseSoftLimits();
+  absl::StatusOr<UniqueFd> signals = CatchStopSignals();
+  // This thread writes the log and trims memory. A slow disk may hold it up, so nothing waits for it.
+  const auto housekeeping = ThreadPool::Start("daglane-log", 1);
+  if (!signals.ok() || !housekeeping.ok()) {
+    std::cerr << "daglaned: " << (signals.ok() ? housekeeping.status() : signals.status()).message()
+              << '\n';
+    return 1;
+  }
+  StartLog((*housekeeping)->loop(), flags.log_level, flags.log_format);
+  StartMemoryTrimmer((*housekeeping)->loop());
+  const absl::Status status = Run(flags, *std::move(signals));
+  if (!status.ok()) Announce(LogLevel::kError, status.message());
+  FlushLog();
   if (status.ok()) return 0;
-  std::cerr << "daglaned: " << status.message() << '\n';
   return absl::IsInvalidArgument(status) || absl::IsFailedPrecondition(status) ? 2 : 1;
 }
 
 }  // namespace
 }  // namespace daglane::daemon
 
-int main(int argc, char** argv) { return daglane::daemon::Main(argc, argv); }
+int main(int argc, char** argv) {
+  using daglane::daemon::Flags;
+  const std::variant<Flags, int> parsed = Flags::Parse(argc, argv);
+  const Flags* flags = std::get_if<Flags>(&parsed);
+  return flags != nullptr ? daglane::daemon::Main(*flags) : std::get<int>(parsed);
+}

@@ -37,7 +37,7 @@ class NoBackend final : public FeederBackend {
 absl::StatusOr<std::shared_ptr<Feeder>> Feeder::Create(Signature signature,
                                                        std::unique_ptr<FeederBackend> backend,
                                                        std::shared_ptr<Doorbell> doorbell) {
-  ASSIGN_OR_RETURN(Waiter waiter, Waiter::Create(std::move(doorbell), backend->pace()));
+  Waiter waiter(std::move(doorbell), backend->pace());
   RETURN_IF_ERROR(waiter.WakeOn(backend->sockets()));
   return std::shared_ptr<Feeder>(
       new Feeder(std::move(signature), std::move(backend), std::move(waiter)));

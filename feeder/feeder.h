@@ -34,6 +34,9 @@ class Feeder : public std::enable_shared_from_this<Feeder> {
 
   Pace pace() const { return waiter_.pace(); }
 
+  // For an event loop that is this feeder's only user, to sleep until an output arrives.
+  Waiter& waiter() { return waiter_; }
+
   // Whether every execution from now on will fail.
   bool Broken();
 

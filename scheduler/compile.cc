@@ -57,11 +57,11 @@ void AddDefaultActor(v1::GraphDef& def) {
 absl::StatusOr<v1::Placement> PlaceActor(const v1::ActorDef& actor,
                                          const Environment& environment) {
   if (actor.has_existing())
-    return BadGraph("actors[0].existing", "only a graph can use an existing actor.");
-  RETURN_IF_ERROR(CheckActor(actor, "actors[0]"));
+    return BadGraph("existing", "only a graph can use an existing actor.");
+  RETURN_IF_ERROR(CheckActor(actor, ""));
   v1::GraphDef def;
   *def.add_actors() = actor;
-  const ValidatedGraph graph{.def = &def};
+  const ValidatedGraph graph{.def = &def, .is_lone_actor = true};
   v1::Plan plan;
   RETURN_IF_ERROR(PlaceActors(graph, environment, plan));
   return plan.actors(0);

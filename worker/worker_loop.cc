@@ -16,6 +16,7 @@
 #include "worker/control/command_queue.h"
 #include "worker/gpu/nvidia_folders.h"
 #include "worker/program/program.h"
+#include "worker/run_queue.h"
 
 namespace daglane::worker {
 namespace {
@@ -50,17 +51,18 @@ class Worker {
 
   void Serve() {
     CommandQueue& commands = context_.commands;
-    auto has_work = [&] {
-      return std::ranges::any_of(programs_, &Program::Runnable) || commands.pending();
-    };
+    auto probably_has_work = [&] { return programs_.ProbablyRunnable() || commands.pending(); };
+    auto has_work = [&] { return programs_.Runnable() || commands.pending(); };
     while (true) {
-      if (context_.gpu_monitor != nullptr && std::ranges::any_of(programs_, &Program::AwaitsGpu)) {
+      if (context_.gpu_monitor != nullptr && programs_.AwaitsGpu()) {
         context_.waiter.Poll(has_work);
       } else {
-        context_.waiter.Wait(has_work);
+        context_.waiter.Wait(probably_has_work, has_work, kNever);
       }
-      for (const std::unique_ptr<Program>& program : programs_) program->Advance();
-      if (!commands.pending()) continue;
+      // An execution that was sent before a command gets its turn first, even in an idle graph.
+      const bool has_command = commands.pending();
+      if (!has_command || programs_.Runnable()) programs_.Advance();
+      if (!has_command) continue;
       std::optional<ReceivedCommand> received = commands.Take();
       if (!received) return;
       const Value answer = ValueOrError(HandleCommand(*std::move(received)));
@@ -79,16 +81,16 @@ class Worker {
       ASSIGN_OR_RETURN(std::unique_ptr<Program> program,
                        Program::Create(std::move(*command.mutable_install()),
                                        std::move(received.fds), context_));
-      programs_.push_back(std::move(program));
+      Program& added = programs_.Add(std::move(program));
       RETURN_IF_ERROR(WakeOnSockets());
-      return programs_.back()->Invite();
+      return added.Invite();
     }
     const uint32_t deployment =
         command.has_introduce() ? command.introduce().deployment() : command.uninstall();
-    const auto program = std::ranges::find(programs_, deployment, &Program::deployment);
-    if (program == programs_.end()) return Value();
+    const auto program = std::ranges::find(programs_.programs(), deployment, &Program::deployment);
+    if (program == programs_.programs().end()) return Value();
     if (command.has_introduce()) return ToErrorValue((*program)->Introduce(command.introduce()));
-    programs_.erase(program);
+    programs_.Remove(**program);
     TrimObjectPool();
     if (Gpu* gpu = context_.gpu.opened()) gpu->Trim();
     return ToErrorValue(WakeOnSockets());
@@ -96,7 +98,7 @@ class Worker {
 
   absl::Status WakeOnSockets() {
     std::vector<int> sockets;
-    for (const std::unique_ptr<Program>& program : programs_)
+    for (const std::unique_ptr<Program>& program : programs_.programs())
       std::ranges::copy(program->sockets(), std::back_inserter(sockets));
     return context_.waiter.WakeOn(sockets);
   }
@@ -127,7 +129,7 @@ class Worker {
 
   WorkerContext context_;
   std::string name_;
-  std::vector<std::unique_ptr<Program>> programs_;
+  RunQueue<Program> programs_;
 };
 
 }  // namespace
@@ -151,10 +153,9 @@ absl::Status RunWorker(const ActorLoader& load, std::vector<std::string> python_
     return absl::InternalError("the first command is not the one expected");
   }
   ASSIGN_OR_RETURN(const std::shared_ptr<Doorbell> doorbell,
-                   Doorbell::Open(std::move(first.fds[0]), std::move(first.fds[1])));
+                   Doorbell::Open(first.fds[0], std::move(first.fds[1])));
   ASSIGN_OR_RETURN(const Mapping status, Mapping::Create(first.fds[2].get(), 0, sizeof(StatusPage),
                                                          Mapping::Access::kReadWrite));
-  ASSIGN_OR_RETURN(Waiter waiter, Waiter::Create(doorbell));
   static absl::NoDestructor<CommunicatorWatchdog> watchdog;
   static absl::NoDestructor<CommandQueue> commands(*kLink, doorbell, *watchdog);
 
@@ -167,7 +168,7 @@ absl::Status RunWorker(const ActorLoader& load, std::vector<std::string> python_
   Worker worker({.node = placement.node(),
                  .gpu = {has_gpu ? placement.gpus(0) : "", std::move(library_folders)},
                  .gpu_monitor = has_gpu ? std::make_unique<GpuMonitor>(*commands) : nullptr,
-                 .waiter = std::move(waiter),
+                 .waiter = Waiter(doorbell),
                  .status = *reinterpret_cast<StatusPage*>(status.data()),
                  .commands = *commands,
                  .watchdog = *watchdog});

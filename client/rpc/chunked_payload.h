@@ -1,66 +1,72 @@
-// Sends and receives the chunks that follow a message on ExecuteStream, in either direction.
+// The chunks that follow a message on ExecuteStream, in either direction. They carry the message's
+// large payloads, which are called its attachment.
 #pragma once
 
-#include <algorithm>
 #include <string>
+#include <utility>
 
 #include "core/base/status.h"
-#include "core/base/text.h"
 #include "core/value/proto_codec.h"
 
 namespace daglane::client {
 
 inline constexpr size_t kChunkBytes = 1 << 20;
 
-// Writes `message` and then its attachment with `write(message)`, which says whether it could.
-template <class Message, class Write>
-bool WriteWithAttachment(Message& message, const Attachment& attachment, const Write& write) {
-  message.set_attachment_size(attachment.size);
-  if (!write(message)) return false;
-  Message chunk;
-  uint64_t offset = 0;
-  for (const Attachment::Part& part : attachment.parts) {
-    std::string_view rest(static_cast<const char*>(part.payload.raw().data),
-                          part.payload.raw().word);
-    std::string& bytes = *chunk.mutable_chunk();
-    for (bytes.assign(part.offset - offset, '\0'); !rest.empty(); bytes.clear()) {
-      const std::string_view piece = rest.substr(0, kChunkBytes - bytes.size());
-      bytes += piece;
-      rest.remove_prefix(piece.size());
-      if (!write(chunk)) return false;
-    }
-    offset = part.offset + part.payload.raw().word;
-  }
-  return true;
-}
+// Cuts an attachment into chunks.
+class AttachmentWriter {
+ public:
+  explicit AttachmentWriter(Attachment attachment = {}) : attachment_(std::move(attachment)) {}
 
-// Reads the attachment of `message` with `read(&chunk)`. Returns it as bytes, or null if there is
-// none. After a failure the stream is out of step, and of no more use.
-template <class Message, class Read>
-absl::StatusOr<Value> ReadAttachment(const Message& message, const Read& read) {
-  const uint64_t size = message.attachment_size();
-  if (!message.chunk().empty()) return BadArgument("a chunk arrived that no message had announced");
-  if (size == 0) return Value();
-  daglane_object* buffer = daglane_allocate(size);
-  if (buffer == nullptr) {
-    return absl::ResourceExhaustedError("there is no memory for an attachment of " +
-                                        FormatBytes(size));
+  bool done() const { return part_ == attachment_.parts.size(); }
+  // Requires that it is not done.
+  void Next(std::string& chunk);
+
+ private:
+  Attachment attachment_;
+  size_t part_ = 0;
+  // How many bytes have been written, padding included.
+  uint64_t offset_ = 0;
+};
+
+// The attachment that holds just these bytes, as MessageReader gives them. They may be null.
+Attachment AttachmentOf(const Value& bytes);
+
+// Puts an attachment together from its chunks.
+class AttachmentReader {
+ public:
+  bool done() const { return rest_.empty(); }
+
+  absl::Status Begin(uint64_t size);
+  absl::Status Add(std::string_view chunk);
+  // The attachment as bytes, or null if its size was 0.
+  Value Take() { return std::move(bytes_); }
+
+ private:
+  Value bytes_;
+  std::span<char> rest_;
+};
+
+// Takes a stream's messages in turn, and gives each request or response with its attachment.
+template <class Message>
+class MessageReader {
+ public:
+  // Whether the last message that was announced still lacks some of its chunks.
+  bool is_partway() const { return !attachment_.done(); }
+
+  // After a failure the stream is out of step, and of no more use.
+  absl::Status Add(Message next) {
+    if (is_partway()) return attachment_.Add(next.chunk());
+    if (!next.chunk().empty()) return BadArgument("a chunk arrived that no message had announced");
+    message_ = std::move(next);
+    return attachment_.Begin(message_.attachment_size());
   }
-  char* bytes = detail::Payload<char>(buffer);
-  Value attachment = Value::Adopt({.kind = static_cast<uint8_t>(Value::Kind::kBytes),
-                                   .word = size,
-                                   .data = bytes,
-                                   .owner = buffer});
-  Message chunk;
-  for (uint64_t done = 0; done < size; done += chunk.chunk().size()) {
-    if (!read(&chunk))
-      return absl::UnavailableError("the stream ended in the middle of an attachment");
-    if (chunk.chunk().empty() || chunk.chunk().size() > size - done) {
-      return BadArgument("the chunks do not add up to attachment_size");
-    }
-    std::ranges::copy(chunk.chunk(), bytes + done);
-  }
-  return attachment;
-}
+
+  // Requires that it is not partway.
+  std::pair<Message, Value> Take() { return {std::move(message_), attachment_.Take()}; }
+
+ private:
+  Message message_;
+  AttachmentReader attachment_;
+};
 
 }  // namespace daglane::client

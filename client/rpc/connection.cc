@@ -1,6 +1,7 @@
 #include "client/rpc/connection.h"
 
-#include <grpcpp/grpcpp.h>
+#include <grpcpp/client_context.h>
+#include <grpcpp/create_channel.h>
 
 #include <cmath>
 
@@ -91,6 +92,8 @@ absl::Status Connection::Convert(const grpc::Status& status,
           absl::StrCat(subject_, " is not one that Daglane ", kVersion, " can work with."));
     case grpc::RESOURCE_EXHAUSTED:
       return absl::ResourceExhaustedError(status.error_message());
+    case grpc::CANCELLED:
+      return Gone("it ended the stream");
     default:
       return Gone(status.error_message());
   }

@@ -75,10 +75,15 @@ class Connection {
   void Prepare(grpc::ClientContext& context) const;
   // For a call that has finished.
   absl::Status Convert(const grpc::Status& status, const grpc::ClientContext& context) const;
+  // The error for a stream that has ended, with that status, while its caller still needed it.
+  absl::Status StreamEnded(const absl::Status& status) const {
+    return status.ok() ? Gone("it ended the stream") : status;
+  }
+
+ private:
   // The error for a daemon that gave no answer.
   absl::Status Gone(std::string_view detail) const;
 
- private:
   Address address_;
   // "the daemon at ADDRESS".
   std::string subject_;

@@ -1,45 +1,35 @@
-// The daemon's RPCs as plain calls. With its Connection, the only part of the client that sees
-// gRPC.
+// The daemon's unary RPCs, as functions that wait for the answer.
 #pragma once
 
+#include <atomic>
 #include <chrono>
 #include <memory>
 #include <string>
 #include <string_view>
 
 #include "client/rpc/connection.h"
-#include "core/base/cancellation.h"
+#include "core/base/deadline.h"
+#include "core/base/text.h"
 #include "daglane/v1/service.pb.h"
 
 namespace daglane::client {
 
-// One thread may write while another reads. Destroying it cancels it.
-template <class Request, class Response>
-class Stream {
- public:
-  virtual ~Stream() = default;
-
-  // Both are false once the stream has ended.
-  virtual bool Write(const Request& request) = 0;
-  virtual bool Read(Response* response) = 0;
-  // Tells the daemon that nothing more will be written.
-  virtual void End() = 0;
-  // From any thread.
-  virtual void Cancel() = 0;
-  // Why it ended, which is never OK. For the reading thread, when it has stopped reading.
-  virtual absl::Status Finish() = 0;
-};
-
-using ExecuteStream = Stream<v1::ExecuteRequest, v1::ExecuteResponse>;
-using SessionStream = Stream<v1::OpenSessionRequest, v1::OpenSessionResponse>;
-using FileStream = Stream<v1::SendFilesRequest, v1::SendFilesResponse>;
-
 // One graph or actor.
 struct Target {
-  // From its GraphInfo or ActorInfo.
+  // From its GraphInfo or ActorInfo, or from a request that names it.
   template <class Info>
   static Target Of(const Info& info) {
     return {info.name(), info.instance(), info.node()};
+  }
+
+  // A request that names it.
+  template <class Request>
+  Request In() const {
+    Request request;
+    request.set_name(ToUtf8(name));
+    request.set_instance(instance);
+    request.set_node(node);
+    return request;
   }
 
   std::string name;
@@ -48,19 +38,17 @@ struct Target {
   std::string node;
 };
 
-// Thread-safe. Every unary call has a deadline.
+// Thread-safe. Every call has a time limit, and obeys the thread's CancellationScope.
 class DaemonStub {
  public:
   explicit DaemonStub(Connection connection);
   static absl::StatusOr<DaemonStub> To(std::string_view address, const CredentialFiles& files = {});
 
-  const Address& address() const;
+  const Connection& connection() const { return connection_; }
+  const Address& address() const { return connection_.address(); }
 
   absl::StatusOr<v1::SubmitResponse> Submit(const v1::SubmitRequest& request) const;
-  absl::Status Teardown(const Target& graph, bool kill_actors) const;
-  absl::StatusOr<v1::ActorInfo> CreateActor(const v1::CreateActorRequest& request,
-                                            const Cancelled& cancelled = NeverCancelled) const;
-  absl::Status KillActor(const Target& actor, bool restart) const;
+  absl::StatusOr<v1::ActorInfo> CreateActor(const v1::CreateActorRequest& request) const;
   absl::StatusOr<v1::ListResponse> List(bool stats = false) const;
   absl::StatusOr<v1::DescribeResponse> Describe(std::string_view name) const;
   absl::StatusOr<v1::GetLogsResponse> GetLogs(std::string_view name) const;
@@ -68,16 +56,19 @@ class DaemonStub {
   absl::StatusOr<v1::Cluster> GetCluster() const;
   absl::Status Ping(std::chrono::milliseconds limit) const;
 
-  // The session lasts as long as the stream does.
-  absl::StatusOr<std::unique_ptr<SessionStream>> OpenSession(
-      v1::OpenSessionResponse& greeting) const;
-  std::unique_ptr<ExecuteStream> OpenExecuteStream() const;
-  std::unique_ptr<FileStream> OpenFileStream() const;
+  // The daemon carries these two out even if the caller stops waiting for them.
+  absl::Status Teardown(const Target& graph, bool kill_actors) const;
+  absl::Status KillActor(const Target& actor, bool restart) const;
+
+  // Whether the daemon has left a ping unanswered for half a second, as one that is frozen does.
+  // It sends a ping unless one is on its way, and does not wait. A wait that nobody could
+  // interrupt, such as a destructor's, asks this now and then.
+  bool IsUnresponsive() const;
 
  private:
-  struct Channel;
-
-  std::shared_ptr<const Channel> channel_;
+  Connection connection_;
+  // When the ping that is on its way was sent, or kNever.
+  std::shared_ptr<std::atomic<Deadline>> ping_sent_;
 };
 
 }  // namespace daglane::client

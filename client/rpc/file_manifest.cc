@@ -14,7 +14,9 @@
 #include "absl/strings/str_split.h"
 #include "client/rpc/address.h"
 #include "client/rpc/chunked_payload.h"
+#include "core/base/cancellation.h"
 #include "core/base/file.h"
+#include "core/base/text.h"
 
 namespace daglane::client {
 namespace {
@@ -148,31 +150,26 @@ bool FileManifest::Covers(const fs::path& path) const {
   return files_.contains(normal) || folders_.contains(normal);
 }
 
-absl::Status ReadInChunks(const std::string& path, uint64_t size,
-                          absl::FunctionRef<absl::Status(std::string)> take) {
-  auto unreadable = [&](const absl::Status& cause) {
-    return BadArgument("cannot send ", Quote(path), ": ", cause.message(), ".");
-  };
+absl::StatusOr<std::string> ReadChunk(const std::string& path, uint64_t offset, uint64_t size) {
   const absl::StatusOr<InputFile> file = InputFile::Open(path);
-  if (!file.ok()) return unreadable(file.status());
-  for (uint64_t offset = 0; offset < size; offset += kChunkBytes) {
-    absl::StatusOr<std::string> chunk = file->ReadAt(offset, std::min(kChunkBytes, size - offset));
-    RETURN_IF_ERROR(chunk.ok() ? take(*std::move(chunk)) : unreadable(chunk.status()));
-  }
-  return absl::OkStatus();
+  absl::StatusOr<std::string> chunk =
+      file.ok() ? file->ReadAt(offset, std::min(kChunkBytes, size - offset)) : file.status();
+  if (chunk.ok()) return chunk;
+  return BadArgument("cannot send ", Quote(path), ": ", chunk.status().message(), ".");
 }
 
-absl::StatusOr<Fingerprint> FingerprintOf(const std::string& path, const Cancelled& cancelled) {
+absl::StatusOr<Fingerprint> FingerprintOf(const std::string& path) {
   struct stat facts{};
   if (stat(path.c_str(), &facts) != 0) return SystemError("cannot send " + Quote(path));
   const std::shared_ptr<Memo> memo = MemoOf(facts);
   const std::scoped_lock lock(memo->mutex);
   if (memo->fingerprint) return *memo->fingerprint;
   Sha256 hash;
-  RETURN_IF_ERROR(ReadInChunks(path, facts.st_size, [&](const std::string& chunk) {
+  for (off_t offset = 0; offset < facts.st_size; offset += kChunkBytes) {
+    if (CancellationScope::IsCancelled()) return CallCancelled();
+    ASSIGN_OR_RETURN(const std::string chunk, ReadChunk(path, offset, facts.st_size));
     hash.Add(chunk);
-    return cancelled() ? CallCancelled() : absl::OkStatus();
-  }));
+  }
   return memo->fingerprint.emplace(facts.st_size, hash.Finish());
 }
 

@@ -6,9 +6,7 @@
 #include <set>
 #include <string>
 
-#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
-#include "core/base/cancellation.h"
 #include "core/base/crypto.h"
 
 namespace daglane::client {
@@ -43,16 +41,16 @@ class FileManifest {
   std::set<std::pair<std::string, Contents>> walked_;
 };
 
-// Passes the first `size` bytes of a file to `take` in pieces, until that fails.
-absl::Status ReadInChunks(const std::string& path, uint64_t size,
-                          absl::FunctionRef<absl::Status(std::string)> take);
+// The chunk that starts at `offset`, in a file that should have `size` bytes.
+absl::StatusOr<std::string> ReadChunk(const std::string& path, uint64_t offset, uint64_t size);
 
 struct Fingerprint {
   uint64_t size;
   Digest sha256;
 };
 
-// This process reads a large file only once for as long as it is unchanged.
-absl::StatusOr<Fingerprint> FingerprintOf(const std::string& path, const Cancelled& cancelled);
+// This process reads a large file only once for as long as it is unchanged. It obeys the
+// thread's CancellationScope.
+absl::StatusOr<Fingerprint> FingerprintOf(const std::string& path);
 
 }  // namespace daglane::client

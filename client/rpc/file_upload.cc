@@ -26,14 +26,19 @@ bool HoldsDaglane(const std::filesystem::path& folder) {
 
 }  // namespace
 
-absl::StatusOr<std::string> FileUpload::Send(const DaemonStub& rpc, const Cancelled& cancelled) {
-  RETURN_IF_ERROR(Gather());
-  if (list_.files().empty() && list_.folders().empty()) return "";
-  RETURN_IF_ERROR(Transfer(rpc, cancelled));
-  for (v1::ActorDef* actor : actors_) Relocate(*actor);
-  for (v1::ConstantDef* constant : constants_) {
-    if (constant->has_file()) constant->set_file(Relocated(constant->file()));
+absl::StatusOr<std::string> FileUpload::Send(const Connection& connection) {
+  RETURN_IF_ERROR(MakeManifest());
+  if (empty()) return "";
+  stream_ = std::make_unique<Stream>(connection, rpc::kSendFiles);
+  RETURN_IF_ERROR(stream_->Write(manifest_));
+  ASSIGN_OR_RETURN(const v1::SendFilesResponse wanted, stream_->Read());
+  RETURN_IF_ERROR(Select(wanted));
+  while (has_more_chunks()) {
+    ASSIGN_OR_RETURN(const v1::SendFilesRequest chunk, NextChunk());
+    RETURN_IF_ERROR(CancellationScope::IsCancelled() ? CallCancelled() : stream_->Write(chunk));
   }
+  ASSIGN_OR_RETURN(const v1::SendFilesResponse stored, stream_->Read());
+  Relocate(stored.root());
   return root_;
 }
 
@@ -53,34 +58,47 @@ absl::Status FileUpload::Gather() {
   return absl::OkStatus();
 }
 
-absl::Status FileUpload::Transfer(const DaemonStub& rpc, const Cancelled& cancelled) {
-  v1::SendFilesRequest manifest;
-  manifest.mutable_folders()->Assign(list_.folders().begin(), list_.folders().end());
+absl::Status FileUpload::MakeManifest() {
+  RETURN_IF_ERROR(Gather());
+  manifest_.mutable_folders()->Assign(list_.folders().begin(), list_.folders().end());
   for (const auto& [normal, path] : list_.files()) {
-    ASSIGN_OR_RETURN(const Fingerprint fingerprint, FingerprintOf(path, cancelled));
-    v1::SendFilesRequest::File& file = *manifest.add_files();
+    ASSIGN_OR_RETURN(const Fingerprint fingerprint, FingerprintOf(path));
+    v1::SendFilesRequest::File& file = *manifest_.add_files();
     file.set_path(normal);
     file.set_size(fingerprint.size);
     file.set_sha256(BytesOf(fingerprint.sha256));
   }
-  stream_ = rpc.OpenFileStream();
-  v1::SendFilesResponse response;
-  if (!stream_->Write(manifest) || !stream_->Read(&response)) return stream_->Finish();
-  for (const uint32_t index : response.missing()) {
-    if (std::cmp_greater_equal(index, manifest.files_size()))
-      return absl::InternalError("the daemon asked for a file that was not offered");
-    const v1::SendFilesRequest::File& file = manifest.files(static_cast<int>(index));
-    RETURN_IF_ERROR(
-        ReadInChunks(list_.files().at(file.path()), file.size(), [&](std::string bytes) {
-          v1::SendFilesRequest chunk;
-          chunk.set_chunk(std::move(bytes));
-          if (cancelled()) return CallCancelled();
-          return stream_->Write(chunk) ? absl::OkStatus() : stream_->Finish();
-        }));
-  }
-  if (!stream_->Read(&response)) return stream_->Finish();
-  root_ = response.root();
   return absl::OkStatus();
+}
+
+absl::Status FileUpload::Select(const v1::SendFilesResponse& wanted) {
+  for (const uint32_t index : wanted.missing()) {
+    if (std::cmp_greater_equal(index, manifest_.files_size()))
+      return absl::InternalError("the daemon asked for a file that was not offered");
+    missing_.push_back(&manifest_.files(static_cast<int>(index)));
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<v1::SendFilesRequest> FileUpload::NextChunk() {
+  const v1::SendFilesRequest::File& file = *missing_.front();
+  v1::SendFilesRequest request;
+  ASSIGN_OR_RETURN(*request.mutable_chunk(),
+                   ReadChunk(list_.files().at(file.path()), offset_, file.size()));
+  offset_ += request.chunk().size();
+  if (offset_ == file.size()) {
+    missing_.pop_front();
+    offset_ = 0;
+  }
+  return request;
+}
+
+void FileUpload::Relocate(std::string root) {
+  root_ = std::move(root);
+  for (v1::ActorDef* actor : actors_) Relocate(*actor);
+  for (v1::ConstantDef* constant : constants_) {
+    if (constant->has_file()) constant->set_file(Relocated(constant->file()));
+  }
 }
 
 std::string FileUpload::Relocated(std::string_view path) const {

@@ -1,5 +1,6 @@
 #include "client/trace/tracer.h"
 
+#include "core/base/cancellation.h"
 #include "core/base/status.h"
 
 namespace daglane::client {
@@ -27,6 +28,7 @@ absl::StatusOr<bool> Tracer::Poll(bool stop) {
 }
 
 void Tracer::Run(const std::stop_token& stop) {
+  const CancellationScope patience([&] { return stop.stop_requested() && rpc_.IsUnresponsive(); });
   for (; !stop.stop_requested() && alive_; std::this_thread::sleep_for(kPause))
     alive_ = Poll(/*stop=*/false).ok();
   // An actor records its last send after the client has the result.

@@ -44,6 +44,11 @@ inline std::string ItemPath(std::string_view list, size_t index) {
   return absl::StrCat(list, "[", index, "]");
 }
 
+// "tasks[2].args". An empty `path` stands for the top of a message.
+inline std::string FieldPath(std::string_view path, std::string_view field) {
+  return absl::StrCat(path, path.empty() ? "" : ".", field);
+}
+
 // `status` with "CONTEXT: " before its message.
 absl::Status Within(std::string_view context, const absl::Status& status);
 

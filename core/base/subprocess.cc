@@ -35,14 +35,16 @@ fs::path Installation() {
   return fs::exists(own / "libexec", ignored) ? own : own.parent_path();
 }
 
-int KillAndWait(int pid) {
+// Returns the wait status, or nothing if `flags` has WNOHANG and the process is not gone yet.
+std::optional<int> KillAndWait(int pid, int flags = 0) {
   // Until it is waited for, its number cannot pass to another process or group.
   kill(pid, SIGKILL);
   kill(-pid, SIGKILL);
   int status = 0;
-  while (waitpid(pid, &status, 0) < 0 && errno == EINTR) {
+  int result = 0;
+  while ((result = waitpid(pid, &status, flags)) < 0 && errno == EINTR) {
   }
-  return status;
+  return result == 0 ? std::nullopt : std::optional(status);
 }
 
 // Such as " (SIGSEGV)", or nothing for a real-time signal. glibc has these names only from 2.32.
@@ -85,11 +87,13 @@ absl::StatusOr<std::string> FindPython(std::string given) {
 
 std::string LibraryPath(std::string_view name) { return Installation() / "lib" / name; }
 
-void RaiseDescriptorLimit() {
-  rlimit limit{};
-  if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
-  limit.rlim_cur = limit.rlim_max;
-  setrlimit(RLIMIT_NOFILE, &limit);
+void RaiseSoftLimits() {
+  for (const auto resource : {RLIMIT_NOFILE, RLIMIT_FSIZE}) {
+    rlimit limit{};
+    if (getrlimit(resource, &limit) != 0) continue;
+    limit.rlim_cur = limit.rlim_max;
+    setrlimit(resource, &limit);
+  }
 }
 
 absl::StatusOr<ChildProcess> ChildProcess::Spawn(const SpawnOptions& options) {
@@ -107,12 +111,18 @@ void ChildProcess::Kill() const {
   if (!reaping_->has_begun) kill(pid_, SIGKILL);
 }
 
-std::string ChildProcess::Reap() const {
+std::string ChildProcess::Reap() const { return *Reap(0); }
+
+std::optional<std::string> ChildProcess::TryReap() const { return Reap(WNOHANG); }
+
+std::optional<std::string> ChildProcess::Reap(int wait_flags) const {
   {
     const std::scoped_lock lock(reaping_->mutex);
     reaping_->has_begun = true;
   }
-  const int status = KillAndWait(pid_);
+  const std::optional<int> waited = KillAndWait(pid_, wait_flags);
+  if (!waited) return std::nullopt;
+  const int status = *waited;
   if (WIFEXITED(status)) return absl::StrCat("exited with status ", WEXITSTATUS(status));
   return absl::StrCat("was killed by signal ", WTERMSIG(status),
                       SignalNameInBrackets(WTERMSIG(status)));

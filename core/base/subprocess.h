@@ -3,6 +3,7 @@
 
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -21,8 +22,9 @@ absl::StatusOr<std::string> FindPython(std::string given);
 // Where a library of that installation would be.
 std::string LibraryPath(std::string_view name);
 
-// Lets this process have as many descriptors as it is permitted. Each channel takes one.
-void RaiseDescriptorLimit();
+// Raises this process's soft limits on descriptors and on the size of a file to its hard ones. Each
+// channel takes a descriptor, and is a large sparse file.
+void RaiseSoftLimits();
 
 // A child that leads a process group of its own, so that a terminal's Ctrl-C does not reach it, and
 // whatever it starts can be killed with it. It inherits no other descriptor or signal setting.
@@ -39,8 +41,13 @@ class ChildProcess {
 
   // Call once. Kills it and its group, waits for it, and says how it ended: "exited with status 1".
   std::string Reap() const;
+  // The same, for an event loop. It returns nothing if it would have to wait, as it must while a
+  // debugger holds the process. Call it until it succeeds, and then no more.
+  std::optional<std::string> TryReap() const;
 
  private:
+  std::optional<std::string> Reap(int wait_flags) const;
+
   // Once a process has been waited for, its number may pass to another, which Kill must spare.
   struct Reaping {
     std::mutex mutex;

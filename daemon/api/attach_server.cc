@@ -1,79 +1,66 @@
 #include "daemon/api/attach_server.h"
 
-#include <poll.h>
-#include <sys/socket.h>
-
-#include <vector>
+#include <fcntl.h>
 
 #include "client/rpc/attach_socket.h"
-#include "core/base/status.h"
 #include "core/value/error_value.h"
 
 namespace daglane::daemon {
 
 absl::StatusOr<std::unique_ptr<AttachServer>> AttachServer::Start(Registry& registry) {
-  std::string name = client::AttachSocketPrefix() + RandomId();
-  ASSIGN_OR_RETURN(UniqueFd listener, ControlSocket::Listen(name));
-  ASSIGN_OR_RETURN(auto stop, ControlSocket::Pair());
-  return std::unique_ptr<AttachServer>(
-      new AttachServer(registry, std::move(name), std::move(listener), std::move(stop)));
+  std::unique_ptr<AttachServer> server(
+      new AttachServer(registry, client::AttachSocketPrefix() + RandomId()));
+  ASSIGN_OR_RETURN(UniqueFd listener, ControlSocket::Listen(server->name_));
+  fcntl(listener.get(), F_SETFL, O_NONBLOCK);
+  server->scope_.Spawn(server->AcceptClients(std::move(listener)));
+  return server;
 }
 
-void AttachServer::Run() {
+Async<> AttachServer::AcceptClients(UniqueFd listener) {
+  DescriptorWatch watch(listener.get());
   while (true) {
-    std::vector<pollfd> watched = {{.fd = stop_.second.fd(), .events = POLLIN},
-                                   {.fd = listener_.get(), .events = POLLIN}};
-    for (const ClientProcess& process : processes_) {
-      watched.push_back({.fd = process.link.fd(), .events = POLLIN});
-      watched.push_back({.fd = process.exit.get(), .events = POLLIN});
-    }
-    if (poll(watched.data(), watched.size(), -1) < 0) continue;
-    if (watched[0].revents != 0) return;
-
-    auto event = watched.begin() + 2;
-    for (auto process = processes_.begin(); process != processes_.end(); event += 2) {
-      const bool ended = event[0].revents != 0 || event[1].revents != 0;
-      if (ended) registry_.InterruptSession(process->session);
-      process = ended ? processes_.erase(process) : std::next(process);
-    }
-    if (watched[1].revents == 0) continue;
-    ControlSocket client(UniqueFd(accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC)));
-    if (client.fd() < 0) {
-      // Out of descriptors. The connection stays queued, so pause rather than spin.
-      AwaitReadable(stop_.second.fd(), std::chrono::milliseconds(50));
-    } else if (const absl::Status served = Serve(client); !served.ok()) {
-      client.Send("", ToErrorValue(served)).IgnoreError();
-    }
+    UniqueFd connection = co_await Accept(listener.get(), watch);
+    scope_.Spawn(Serve(std::move(connection)));
   }
 }
 
-absl::Status AttachServer::Serve(ControlSocket& client) {
-  // A client that stalls may hold up this thread only briefly.
-  const timeval patience{.tv_sec = 1};
-  for (const int option : {SO_RCVTIMEO, SO_SNDTIMEO}) {
-    setsockopt(client.fd(), SOL_SOCKET, option, &patience, sizeof patience);
-  }
-  ASSIGN_OR_RETURN(const int pid, client.TrustedPeer());
-  ASSIGN_OR_RETURN(const Frame frame, client.Receive());
+Async<> AttachServer::Serve(UniqueFd connection) {
+  const auto socket = std::make_shared<AsyncControlSocket>(ControlSocket(std::move(connection)));
+  const absl::Status served = co_await CatchExceptions(ServeSession(socket));
+  if (!served.ok()) socket->Send(OutgoingFrame("", ToErrorValue(served)));
+}
+
+// It fails only if the client is refused.
+Async<absl::Status> AttachServer::ServeSession(const SocketPtr& socket) {
+  CO_ASSIGN_OR_RETURN(const int pid, socket->socket().TrustedPeer());
+  CO_ASSIGN_OR_RETURN(const Frame first, co_await socket->Receive());
   internal::Attach request;
-  if (!request.ParseFromString(frame.message) || request.session().empty() ||
-      !registry_.FindSession(request.session()).ok()) {
-    return absl::NotFoundError("the session has ended.");
+  if (!request.ParseFromString(first.message) || request.session().empty()) co_return Session::Ended();
+  CO_RETURN_IF_ERROR(registry_.FindSession(request.session()).status());
+  socket->Send(OutgoingFrame(""));
+
+  // A client in another PID namespace cannot be watched, so there only the socket's end counts.
+  const absl::StatusOr<UniqueFd> process = WatchProcess(pid);
+  std::optional<DescriptorWatch> exit;
+  if (process.ok()) exit.emplace(process->get()).WhenReadable([&] { socket->socket().Shutdown(); });
+  while (true) {
+    const absl::StatusOr<Frame> frame = co_await socket->Receive();
+    internal::FeederMessage message;
+    if (!frame.ok() || !message.ParseFromString(frame->message)) break;
+    Dispatch(message, request.session(), socket);
   }
-  if (request.graph().empty()) {
-    RETURN_IF_ERROR(client.Send(""));
-    processes_.push_back(
-        {request.session(), std::move(client), WatchProcess(pid).value_or(UniqueFd())});
-    return absl::OkStatus();
-  }
-  ASSIGN_OR_RETURN(const GraphPtr graph, registry_.FindGraph(request.graph()));
-  if (graph->session() == nullptr || graph->session()->id() != request.session())
-    return BadArgument("the graph is not this session's.");
-  // From here on it has a reader of its own, and may be stopped in the middle of a frame.
-  const timeval unlimited{};
-  setsockopt(client.fd(), SOL_SOCKET, SO_RCVTIMEO, &unlimited, sizeof unlimited);
-  graph->Attach(std::move(client));
-  return absl::OkStatus();
+  registry_.InterruptSession(request.session());
+  co_return absl::OkStatus();
+}
+
+void AttachServer::Dispatch(const internal::FeederMessage& message, const std::string& session,
+                            const SocketPtr& socket) const {
+  absl::StatusOr<GraphPtr> graph = registry_.FindGraph(message.graph(), message.instance());
+  if (graph.ok() && ((*graph)->client_feeder() == nullptr || (*graph)->session()->id() != session))
+    graph = BadArgument("the graph is not this session's to feed.");
+  if (graph.ok()) return (*graph)->client_feeder()->OnMessage(message, socket);
+  if (message.wants_wiring())
+    socket->Send(EndedUpdate(message.instance(), ToErrorValue(graph.status())));
 }
 
 }  // namespace daglane::daemon

@@ -6,9 +6,11 @@
 
 #include <span>
 
+#include "absl/base/no_destructor.h"
 #include "absl/strings/str_cat.h"
 #include "client/rpc/connection.h"
 #include "core/base/crypto.h"
+#include "daemon/base/log.h"
 
 namespace daglane::daemon {
 namespace {
@@ -25,11 +27,23 @@ std::string_view FieldOf(std::span<const grpc_metadata> metadata, std::string_vi
   return {};
 }
 
+// It never shows the token that was offered, which may be another daemon's real one.
+void LogRefusal(std::span<const grpc_metadata> metadata) {
+  static absl::NoDestructor<LogThrottle> throttle;
+  const std::optional<uint64_t> left_out = throttle->Admit(Clock::now());
+  if (!left_out) return;
+  Log(LogLevel::kWarning, "token refused",
+      {{"method", FieldOf(metadata, ":path")},
+       {"cause", FieldOf(metadata, client::kTokenKey).empty() ? "missing" : "wrong"},
+       {"refusals_not_logged", *left_out}});
+}
+
 void CheckToken(void* expected, grpc_auth_context* /*context*/, const grpc_metadata* fields,
                 size_t count, grpc_process_auth_metadata_done_cb done, void* call) {
   const bool admitted = FieldOf({fields, count}, ":path").starts_with("/grpc.health.v1.Health/") ||
                         SecretsMatch(FieldOf({fields, count}, client::kTokenKey),
                                      *static_cast<std::string*>(expected));
+  if (!admitted) LogRefusal({fields, count});
   done(call, nullptr, 0, nullptr, 0, admitted ? GRPC_STATUS_OK : GRPC_STATUS_UNAUTHENTICATED,
        admitted ? nullptr : "this call needs the metadata 'authorization: Bearer TOKEN'");
 }

@@ -1,23 +1,30 @@
 #include "daemon/api/cluster_lookup.h"
 
 #include <algorithm>
-#include <future>
+#include <list>
 
-#include "core/base/status.h"
-#include "core/base/text.h"
+#include "client/rpc/async_call.h"
 #include "daemon/api/stats_collector.h"
+#include "daemon/base/log.h"
 
 namespace daglane::daemon {
 namespace {
 
-// Starts `call(peer)` for each, so that they take only as long as the slowest.
-template <class Call>
-auto AskEach(std::span<const Peer* const> peers, const Call& call) {
-  std::vector<std::future<decltype(call(*peers[0]))>> answers;
-  answers.reserve(peers.size());
-  for (const Peer* peer : peers)
-    answers.push_back(std::async(std::launch::async, call, std::cref(*peer)));
-  return answers;
+using client::Target;
+template <class T>
+using Result = ClusterLookup::Result<T>;
+
+// Asks them side by side, so that they take only as long as the slowest.
+template <class Request, class Response>
+Async<std::vector<absl::StatusOr<Response>>> AskEach(std::vector<const Peer*> peers,
+                                                     rpc::Method<Request, Response> method,
+                                                     const Request& request) {
+  std::list<rpc::AsyncCall<Request, Response>> calls;
+  for (const Peer* peer : peers) calls.emplace_back(peer->connection, method, request);
+  std::vector<absl::StatusOr<Response>> answers;
+  answers.reserve(calls.size());
+  for (auto& call : calls) answers.push_back(co_await call.Result());
+  co_return answers;
 }
 
 template <class Items>
@@ -27,78 +34,93 @@ void SortByName(Items& items) {
 
 }  // namespace
 
-absl::StatusOr<const Peer*> ClusterLookup::HolderOfGraph(const client::Target& graph) {
+Result<const Peer*> ClusterLookup::HolderOfGraph(const Target& graph) {
   peer_query_.SkipSilent();
-  return graph.node.empty() ? peer_query_.WithGraph(graph.name) : peer_query_.OfNode(graph.node);
+  if (graph.node.empty()) co_return co_await peer_query_.WithGraph(graph.name);
+  co_return co_await peer_query_.OfNode(graph.node);
 }
 
-absl::StatusOr<const Peer*> ClusterLookup::HolderOfActor(const client::Target& actor) {
+Result<const Peer*> ClusterLookup::HolderOfActor(const Target& actor) {
   peer_query_.SkipSilent();
-  return actor.node.empty() ? peer_query_.WithActor(actor.name) : peer_query_.OfNode(actor.node);
+  if (actor.node.empty()) co_return co_await peer_query_.WithActor(actor.name);
+  co_return co_await peer_query_.OfNode(actor.node);
 }
 
-absl::Status ClusterLookup::Teardown(const client::Target& graph, bool kill_actors) {
-  const absl::StatusOr<GraphPtr> found = registry_.FindGraph(graph.name, graph.instance);
+Result<v1::TeardownResponse> ClusterLookup::Teardown(const v1::TeardownRequest& request) {
+  const Target target = Target::Of(request);
+  const absl::StatusOr<GraphPtr> found = registry_.FindGraph(target.name, target.instance);
   if (!found.ok()) {
-    ASSIGN_OR_RETURN(const Peer* holder, HolderOfGraph(graph));
-    if (holder != nullptr) return holder->rpc().Teardown(graph, kill_actors);
+    CO_ASSIGN_OR_RETURN(const Peer* holder, co_await HolderOfGraph(target));
+    if (holder != nullptr) co_return co_await rpc::Call(holder->connection, rpc::kTeardown, request);
     // An instance that has gone needs no more doing.
-    return graph.instance == 0 ? Qualify(found.status()) : absl::OkStatus();
+    if (target.instance == 0) co_return Qualify(found.status());
+    co_return v1::TeardownResponse();
   }
-  (*found)->TearDown("");
   std::vector<ActorPtr> here;
-  std::vector<std::future<absl::Status>> elsewhere;
-  const v1::GraphInfo info = kill_actors ? (*found)->Describe() : v1::GraphInfo();
+  std::vector<Target> elsewhere;
+  const v1::GraphInfo info = request.kill_actors() ? (*found)->Describe() : v1::GraphInfo();
   for (const v1::ActorInfo& actor : info.actors()) {
-    // An actor whose node cannot be reached ends with its owner's session there.
-    if (const absl::StatusOr<ActorPtr> worker =
-            registry_.resources().actors().Find(actor.name(), actor.instance());
-        worker.ok()) {
-      here.push_back(*worker);
-    } else if (const Peer* holder = peer_query_.OfNode(actor.node()).value_or(nullptr)) {
-      elsewhere.push_back(std::async(std::launch::async, &client::DaemonStub::KillActor,
-                                     holder->rpc(), client::Target::Of(actor), /*restart=*/false));
-    }
+    const absl::StatusOr<ActorPtr> local =
+        registry_.resources().actors().Find(actor.name(), actor.instance());
+    local.ok() ? here.push_back(*local) : elsewhere.push_back(Target::Of(actor));
   }
-  registry_.Dispose({&*found, 1}, "", here);
-  return absl::OkStatus();
+  const Registry::Completion disposed = registry_.Dispose({*found}, "", std::move(here));
+  co_await KillRemoteActors(std::move(elsewhere));
+  co_await disposed.Wait();
+  co_return v1::TeardownResponse();
 }
 
-absl::Status ClusterLookup::KillActor(const client::Target& actor, bool restart) {
+// An actor whose node cannot be reached ends with its owner's session there.
+Async<> ClusterLookup::KillRemoteActors(std::vector<Target> actors) {
+  std::list<rpc::AsyncCall<v1::KillActorRequest, v1::KillActorResponse>> calls;
+  for (const Target& actor : actors) {
+    const absl::StatusOr<const Peer*> holder = co_await peer_query_.OfNode(actor.node);
+    if (holder.value_or(nullptr) != nullptr)
+      calls.emplace_back((*holder)->connection, rpc::kKillActor, actor.In<v1::KillActorRequest>());
+  }
+  for (auto& call : calls) std::ignore = co_await call.Result();
+}
+
+Result<v1::KillActorResponse> ClusterLookup::KillActor(const v1::KillActorRequest& request) {
+  const Target target = Target::Of(request);
   const absl::StatusOr<ActorPtr> found =
-      registry_.resources().actors().Find(actor.name, actor.instance);
-  if (found.ok()) {
-    restart ? (*found)->worker()->Crash() : registry_.resources().actors().Stop({&*found, 1});
-    return absl::OkStatus();
+      registry_.resources().actors().Find(target.name, target.instance);
+  if (!found.ok()) {
+    CO_ASSIGN_OR_RETURN(const Peer* holder, co_await HolderOfActor(target));
+    if (holder != nullptr)
+      co_return co_await rpc::Call(holder->connection, rpc::kKillActor, request);
+    if (target.instance == 0) co_return Qualify(found.status());
+  } else if (request.restart()) {
+    co_await (*found)->Crash();
+  } else {
+    Log(LogLevel::kInfo, "actor killed", {{"actor", target.name}});
+    const Registry::Completion removed = registry_.Dispose({}, "", {*found});
+    co_await removed.Wait();
   }
-  ASSIGN_OR_RETURN(const Peer* holder, HolderOfActor(actor));
-  if (holder != nullptr) return holder->rpc().KillActor(actor, restart);
-  return actor.instance == 0 ? Qualify(found.status()) : absl::OkStatus();
+  co_return v1::KillActorResponse();
 }
 
-absl::StatusOr<v1::TraceResponse> ClusterLookup::Trace(const client::Target& graph, uint32_t tracer,
-                                                       bool stop) {
-  const absl::StatusOr<GraphPtr> found = registry_.FindGraph(graph.name, graph.instance);
-  if (found.ok()) return TraceGraph(**found, tracer, stop);
-  ASSIGN_OR_RETURN(const Peer* holder, HolderOfGraph(graph));
-  if (holder == nullptr) return Qualify(found.status());
-  return holder->rpc().Trace(graph, tracer, stop);
+Result<v1::TraceResponse> ClusterLookup::Trace(const v1::TraceRequest& request) {
+  const Target target = Target::Of(request);
+  const absl::StatusOr<GraphPtr> found = registry_.FindGraph(target.name, target.instance);
+  if (found.ok()) co_return co_await TraceGraph(*found, request.tracer(), request.stop());
+  CO_ASSIGN_OR_RETURN(const Peer* holder, co_await HolderOfGraph(target));
+  if (holder == nullptr) co_return Qualify(found.status());
+  co_return co_await rpc::Call(holder->connection, rpc::kTrace, request);
 }
 
-v1::ListResponse ClusterLookup::List(bool stats) {
+Result<v1::ListResponse> ClusterLookup::List(const v1::ListRequest& request) {
   v1::ListResponse all;
-  peer_query_.Complete();
-  for (auto& answer : AskEach(peer_query_.Reached(),
-                              [stats](const Peer& peer) { return peer.rpc().List(stats); })) {
-    const absl::StatusOr<v1::ListResponse> listed = answer.get();
+  co_await peer_query_.Complete();
+  const auto answers = co_await AskEach(peer_query_.Reached(), rpc::kList, request);
+  for (const absl::StatusOr<v1::ListResponse>& listed : answers)
     listed.ok() ? all.MergeFrom(*listed) : all.add_warnings(ToUtf8(listed.status().message()));
-  }
   for (const v1::Node& node : peer_query_.Nodes()) {
     if (!node.why_unreachable().empty()) all.add_warnings(node.why_unreachable());
   }
-  if (stats) {
-    for (v1::GraphInfo& graph : ObserveGraphs(registry_.Graphs()))
-      *all.add_graphs() = std::move(graph);
+  if (request.stats()) {
+    std::vector<v1::GraphInfo> graphs = co_await ObserveGraphs(registry_.Graphs());
+    for (v1::GraphInfo& graph : graphs) *all.add_graphs() = std::move(graph);
     *all.add_nodes() = ObserveNode(registry_);
   } else {
     for (const GraphPtr& graph : registry_.Graphs()) *all.add_graphs() = graph->Describe();
@@ -108,63 +130,74 @@ v1::ListResponse ClusterLookup::List(bool stats) {
   SortByName(*all.mutable_nodes());
   SortByName(*all.mutable_graphs());
   SortByName(*all.mutable_actors());
-  return all;
+  co_return all;
 }
 
-absl::StatusOr<v1::DescribeResponse> ClusterLookup::Describe(const std::string& name) {
+Result<v1::DescribeResponse> ClusterLookup::Describe(const v1::DescribeRequest& request) {
   v1::DescribeResponse response;
-  if (const absl::StatusOr<GraphPtr> graph = registry_.FindGraph(name); graph.ok()) {
-    *response.mutable_graph() = ObserveGraphs({&*graph, 1})[0];
+  if (const absl::StatusOr<GraphPtr> graph = registry_.FindGraph(request.name()); graph.ok()) {
+    const std::vector just_this = {*graph};
+    std::vector<v1::GraphInfo> observed = co_await ObserveGraphs(just_this);
+    *response.mutable_graph() = std::move(observed[0]);
     *response.mutable_plan() = (*graph)->plan();
-  } else if (const absl::StatusOr<ActorPtr> worker = registry_.resources().actors().Find(name);
-             worker.ok()) {
-    *response.mutable_actor() = (*worker)->Describe();
-  } else if (const Peer* holder = peer_query_.WithName(name)) {
-    return holder->rpc().Describe(name);
-  } else {
-    return NothingCalled(name);
+    co_return response;
   }
-  return response;
+  if (const auto actor = registry_.resources().actors().Find(request.name()); actor.ok()) {
+    *response.mutable_actor() = (*actor)->Describe();
+    co_return response;
+  }
+  const Peer* holder = co_await peer_query_.WithName(request.name());
+  if (holder == nullptr) co_return NothingCalled(request.name());
+  co_return co_await rpc::Call(holder->connection, rpc::kDescribe, request);
 }
 
-absl::StatusOr<v1::GetLogsResponse> ClusterLookup::GetLogs(const std::string& name) {
-  const absl::StatusOr<v1::DescribeResponse> found = Describe(name);
-  if (found.ok() && found->has_graph()) return LogsOf(found->graph());
-  if (!found.ok() && !absl::IsNotFound(found.status())) return found.status();
+Result<v1::GetLogsResponse> ClusterLookup::GetLogs(const v1::GetLogsRequest& request) {
+  v1::DescribeRequest question;
+  question.set_name(request.name());
+  const absl::StatusOr<v1::DescribeResponse> found = co_await Describe(question);
+  if (found.ok() && found->has_graph()) co_return co_await LogsOf(found->graph());
+  if (!found.ok() && !absl::IsNotFound(found.status())) co_return found.status();
   // What has ended may have left logs on any node.
   std::vector<const Peer*> peers = peer_query_.Reached();
   if (found.ok())
     std::erase_if(peers, [&](const Peer* peer) { return peer->name() != found->actor().node(); });
   v1::GetLogsResponse response;
-  if (!found.ok() || peers.empty()) {
-    for (const auto& log : registry_.resources().actors().Logs(name))
-      *response.add_logs() = log->Read();
+  if (!found.ok() || peers.empty()) AddLocalLogs(request.name(), response);
+  const auto answers = co_await AskEach(peers, rpc::kGetLogs, request);
+  for (const absl::StatusOr<v1::GetLogsResponse>& answer : answers) {
+    if (answer.ok()) response.MergeFrom(*answer);
   }
-  for (auto& answer : AskEach(peers, [&](const Peer& peer) { return peer.rpc().GetLogs(name); }))
-    response.MergeFrom(answer.get().value_or(v1::GetLogsResponse()));
-  if (response.logs().empty()) return NothingCalled(name);
-  return response;
+  if (response.logs().empty()) co_return NothingCalled(request.name());
+  co_return response;
 }
 
-v1::GetLogsResponse ClusterLookup::LogsOf(const v1::GraphInfo& graph) {
+Async<v1::GetLogsResponse> ClusterLookup::LogsOf(const v1::GraphInfo& graph) {
   v1::GetLogsResponse response;
   for (const v1::ActorInfo& actor : graph.actors()) {
-    if (actor.node() == registry_.name()) {
-      for (const auto& log : registry_.resources().actors().Logs(actor.name()))
-        *response.add_logs() = log->Read();
-    } else if (const Peer* holder = peer_query_.OfNode(actor.node()).value_or(nullptr)) {
-      response.MergeFrom(holder->rpc().GetLogs(actor.name()).value_or(v1::GetLogsResponse()));
-    }
+    if (actor.node() == registry_.name()) AddLocalLogs(actor.name(), response);
+    const absl::StatusOr<const Peer*> holder = co_await peer_query_.OfNode(actor.node());
+    if (holder.value_or(nullptr) == nullptr) continue;
+    v1::GetLogsRequest request;
+    request.set_name(actor.name());
+    const absl::StatusOr<v1::GetLogsResponse> answer =
+        co_await rpc::Call((*holder)->connection, rpc::kGetLogs, request);
+    if (answer.ok()) response.MergeFrom(*answer);
   }
-  return response;
+  co_return response;
 }
 
-v1::Cluster ClusterLookup::GetCluster() {
-  v1::Cluster cluster;
+void ClusterLookup::AddLocalLogs(std::string_view name, v1::GetLogsResponse& response) const {
+  for (const auto& log : registry_.resources().actors().Logs(name))
+    *response.add_logs() = log->Read();
+}
+
+Result<v1::GetClusterResponse> ClusterLookup::GetCluster(const v1::GetClusterRequest& /*request*/) {
+  v1::GetClusterResponse response;
+  v1::Cluster& cluster = *response.mutable_cluster();
   *cluster.add_nodes() = registry_.resources().node();
-  peer_query_.Complete();
+  co_await peer_query_.Complete();
   for (v1::Node& node : peer_query_.Nodes()) *cluster.add_nodes() = std::move(node);
-  return cluster;
+  co_return response;
 }
 
 absl::Status ClusterLookup::NothingCalled(std::string_view name) const {

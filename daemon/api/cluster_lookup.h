@@ -2,6 +2,7 @@
 // them.
 #pragma once
 
+#include "client/rpc/daemon_stub.h"
 #include "daemon/coordinator/registry.h"
 
 namespace daglane::daemon {
@@ -9,25 +10,31 @@ namespace daglane::daemon {
 // For one call.
 class ClusterLookup {
  public:
+  template <class T>
+  using Result = Async<absl::StatusOr<T>>;
+
   ClusterLookup(Registry& registry, Reach reach)
       : registry_(registry), peer_query_(registry.peers(), reach) {}
 
   // The peer that holds what this node does not, or null if there is none.
-  absl::StatusOr<const Peer*> HolderOfGraph(const client::Target& graph);
-  absl::StatusOr<const Peer*> HolderOfActor(const client::Target& actor);
-  // For a message that it is nowhere.
+  Result<const Peer*> HolderOfGraph(const client::Target& graph);
+  Result<const Peer*> HolderOfActor(const client::Target& actor);
+  // As PeerQuery::Qualify.
   absl::Status Qualify(const absl::Status& status) const { return peer_query_.Qualify(status); }
 
-  absl::Status Teardown(const client::Target& graph, bool kill_actors);
-  absl::Status KillActor(const client::Target& actor, bool restart);
-  absl::StatusOr<v1::TraceResponse> Trace(const client::Target& graph, uint32_t tracer, bool stop);
-  v1::ListResponse List(bool stats);
-  absl::StatusOr<v1::DescribeResponse> Describe(const std::string& name);
-  absl::StatusOr<v1::GetLogsResponse> GetLogs(const std::string& name);
-  v1::Cluster GetCluster();
+  // Each answers the RPC of its name.
+  Result<v1::TeardownResponse> Teardown(const v1::TeardownRequest& request);
+  Result<v1::KillActorResponse> KillActor(const v1::KillActorRequest& request);
+  Result<v1::TraceResponse> Trace(const v1::TraceRequest& request);
+  Result<v1::ListResponse> List(const v1::ListRequest& request);
+  Result<v1::DescribeResponse> Describe(const v1::DescribeRequest& request);
+  Result<v1::GetLogsResponse> GetLogs(const v1::GetLogsRequest& request);
+  Result<v1::GetClusterResponse> GetCluster(const v1::GetClusterRequest& request);
 
  private:
-  v1::GetLogsResponse LogsOf(const v1::GraphInfo& graph);
+  Async<> KillRemoteActors(std::vector<client::Target> actors);
+  Async<v1::GetLogsResponse> LogsOf(const v1::GraphInfo& graph);
+  void AddLocalLogs(std::string_view name, v1::GetLogsResponse& response) const;
   absl::Status NothingCalled(std::string_view name) const;
 
   Registry& registry_;

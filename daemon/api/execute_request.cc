@@ -1,12 +1,14 @@
 #include "daemon/api/execute_request.h"
 
-#include "core/base/limits.h"
-#include "core/base/status.h"
-#include "core/base/text.h"
 #include "core/value/error_value.h"
+#include "core/value/wire_codec.h"
+#include "daemon/api/server_call.h"
 
 namespace daglane::daemon {
 namespace {
+
+// Copying more than this into a response is left to one of gRPC's threads.
+constexpr uint64_t kLargestInlineCopy = 256 << 10;
 
 absl::StatusOr<std::vector<Value>> ReadInputs(const client::Signature& signature,
                                               const v1::ExecuteRequest& request,
@@ -17,7 +19,9 @@ absl::StatusOr<std::vector<Value>> ReadInputs(const client::Signature& signature
     if (!value.ok()) return Within("the input " + Quote(name), value.status());
     named.emplace_back(name, *std::move(value));
   }
-  return signature.Arrange(named);
+  ASSIGN_OR_RETURN(std::vector<Value> inputs, signature.Arrange(named));
+  RETURN_IF_ERROR(signature.Conform(inputs));
+  return inputs;
 }
 
 void AddOutput(std::string_view name, Value value, const ToProtoOptions& options,
@@ -33,106 +37,121 @@ void AddOutput(std::string_view name, Value value, const ToProtoOptions& options
   if (IsError(value)) ErrorToProto(value, output.mutable_error());
 }
 
+// Turns what Value and Tensor throw into a status.
+template <class T>
+absl::StatusOr<T> Catching(absl::FunctionRef<absl::StatusOr<T>()> body) {
+  absl::StatusOr<T> result;
+  RETURN_IF_ERROR(ToStatus(CatchErrors([&] {
+    result = body();
+    return Value();
+  })));
+  return result;
+}
+
 }  // namespace
 
-PendingRequest PendingRequest::Prepare(RequestRouter& router, const v1::ExecuteRequest& request,
-                                       const Value& attachment) {
-  PendingRequest pending;
-  pending.as_numbers_ = request.as_numbers();
-  pending.id_ = request.id();
-  pending.refusal_ =
-      CatchErrors([&] { return ToErrorValue(pending.Read(router, request, attachment)); });
-  return pending;
-}
+PendingRequest::PendingRequest(v1::ExecuteRequest request, Value attachment, bool is_streamed,
+                               absl::AnyInvocable<void(Answer)> on_answer)
+    : request_(std::move(request)),
+      attachment_(std::move(attachment)),
+      id_(request_.id()),
+      as_numbers_(request_.as_numbers()),
+      is_streamed_(is_streamed),
+      on_answer_(std::move(on_answer)) {}
 
-absl::Status PendingRequest::Read(RequestRouter& router, const v1::ExecuteRequest& request,
-                                  const Value& attachment) {
-  if (!(request.deadline_seconds() >= 0))
+absl::Status PendingRequest::Admit(RequestGate& gate) {
+  if (!(request_.deadline_seconds() >= 0))
     return BadArgument("deadline_seconds cannot be negative.");
-  if (request.has_deadline_seconds()) expiry_ = DeadlineIn(request.deadline_seconds());
-  RETURN_IF_ERROR(router.registry().Begin(active_request_));
-  if (request.has_call() && request.inputs().empty()) return ReadCall(router, request, attachment);
-  if (!request.has_graph())
-    return BadArgument("a request needs either `graph` and `inputs`, or `call`.");
-  ASSIGN_OR_RETURN(FeederPtr feeder, router.FindGraph(request));
-  ASSIGN_OR_RETURN(inputs_, ReadInputs(feeder->signature(), request, attachment));
-  feeder_ = std::move(feeder);
-  return absl::OkStatus();
-}
-
-absl::Status PendingRequest::ReadCall(RequestRouter& router, const v1::ExecuteRequest& request,
-                                      const Value& attachment) {
-  const v1::Call& call = request.call();
-  ASSIGN_OR_RETURN(const auto actor, router.FindActor(request));
-  internal::Command command;
-  command.mutable_invoke()->set_method(call.method());
-  std::vector<Value> args;
-  for (const v1::Value& arg : call.args()) {
-    ASSIGN_OR_RETURN(args.emplace_back(), FromProto(arg, attachment));
-  }
-  for (const v1::Value::Map::Entry& entry : call.kwargs().entries()) {
-    if (std::ranges::count(command.invoke().keywords(), entry.key()) != 0) {
-      return BadArgument("the keyword ", Quote(entry.key()), " is given twice.");
-    }
-    command.mutable_invoke()->add_keywords(entry.key());
-    ASSIGN_OR_RETURN(args.emplace_back(), FromProto(entry.value(), attachment));
-  }
-  method_ = call.method();
-  if (const auto* here = std::get_if<ActorPtr>(&actor)) {
-    call_ = (*here)->worker()->Send(command, Value::List(args));
+  if (request_.has_deadline_seconds()) expiry_ = DeadlineIn(request_.deadline_seconds());
+  ASSIGN_OR_RETURN(pass_, gate.Enter());
+  if (request_.has_graph() || (request_.has_call() && request_.inputs().empty()))
     return absl::OkStatus();
+  return BadArgument("a request needs either `graph` and `inputs`, or `call`.");
+}
+
+absl::StatusOr<OutgoingFrame> PendingRequest::EncodeCall() const {
+  return Catching<OutgoingFrame>([&]() -> absl::StatusOr<OutgoingFrame> {
+    const v1::Call& call = request_.call();
+    internal::Command command;
+    command.mutable_invoke()->set_method(call.method());
+    std::vector<Value> args;
+    for (const v1::Value& arg : call.args()) {
+      ASSIGN_OR_RETURN(args.emplace_back(), FromProto(arg, attachment_));
+    }
+    for (const v1::Value::Map::Entry& entry : call.kwargs().entries()) {
+      if (std::ranges::count(command.invoke().keywords(), entry.key()) != 0)
+        return BadArgument("the keyword ", Quote(entry.key()), " is given twice.");
+      command.mutable_invoke()->add_keywords(entry.key());
+      ASSIGN_OR_RETURN(args.emplace_back(), FromProto(entry.value(), attachment_));
+    }
+    return OutgoingFrame(command.SerializeAsString(), Value::List(args));
+  });
+}
+
+void PendingRequest::Refuse(const Value& error) {
+  Answer answer;
+  ErrorToProto(error, answer.response.mutable_error());
+  Deliver(std::move(answer));
+}
+
+void PendingRequest::StartOn(const std::shared_ptr<ExecutionQueue>& queue) {
+  const std::pair arrived = Forward();
+  absl::StatusOr<std::vector<Value>> inputs = Catching<std::vector<Value>>(
+      [&] { return ReadInputs(queue->signature(), arrived.first, arrived.second); });
+  if (!inputs.ok()) return Refuse(ToErrorValue(inputs.status()));
+
+  // The queue outlives its own callbacks.
+  auto on_result = [self = shared_from_this(),
+                    &signature = queue->signature()](ExecutionQueue::Result result) {
+    if (IsError(result.refusal)) return self->Refuse(result.refusal);
+    std::vector<Output> outputs;
+    outputs.reserve(result.outputs.size());
+    for (size_t i = 0; i < result.outputs.size(); ++i)
+      outputs.emplace_back(signature.outputs[i].name, std::move(result.outputs[i]));
+    self->Respond(std::move(outputs));
+  };
+  OnStop([queue, ticket = queue->Submit({*std::move(inputs), expiry_, on_result})](Stop how) {
+    how == Stop::kAlways ? queue->Cancel(ticket) : queue->Withdraw(ticket);
+  });
+}
+
+std::pair<v1::ExecuteRequest, Value> PendingRequest::Forward() {
+  if (expiry_ != kNever) {
+    const std::chrono::duration<double> left = expiry_ - Clock::now();
+    request_.set_deadline_seconds(std::max(left.count(), 0.0));
   }
-  const auto& keywords = command.invoke().keywords();
-  args.insert(args.begin(),
-              {Value(method_), Value::List(std::vector<Value>(keywords.begin(), keywords.end()))});
-  inputs_ = std::move(args);
-  feeder_ = std::get<FeederPtr>(actor);
-  return absl::OkStatus();
+  return {std::move(request_), std::move(attachment_)};
 }
 
-bool PendingRequest::Start(Deadline deadline) {
-  if (feeder_ == nullptr) return true;
-  refusal_ = CatchErrors([&] { return feeder_->Submit(inputs_, deadline, execution_, expiry_); });
-  if (!execution_ && !IsError(refusal_)) return false;
-  feeder_.reset();
-  inputs_.clear();
-  return true;
+absl::AnyInvocable<void(Value)> PendingRequest::StartCall() {
+  return [self = shared_from_this(), method = Forward().first.call().method()](Value result) {
+    self->Respond({{method, std::move(result)}});
+  };
 }
 
-void PendingRequest::Start(const Cancelled& cancelled) {
-  while (!cancelled()) {
-    if (Start(Clock::now() + kCancelCheck)) return;
-  }
-  if (std::exchange(feeder_, nullptr) == nullptr) return;
-  refusal_ = PackError({ErrorCode::kCancelled, "the execution was cancelled before it started."});
+void PendingRequest::Respond(std::vector<Output> outputs) {
+  uint64_t bytes = 0;
+  for (const Output& output : outputs) bytes += EncodedSize(output.second);
+  auto respond = [self = shared_from_this(), outputs = std::move(outputs)] {
+    Answer answer;
+    const ToProtoOptions options{self->is_streamed_ ? &answer.attachment : nullptr,
+                                 self->as_numbers_};
+    for (const auto& [name, value] : outputs) AddOutput(name, value, options, answer.response);
+    self->Deliver(std::move(answer));
+  };
+  bytes <= kLargestInlineCopy ? respond() : RunOnRpcThread(std::move(respond));
 }
 
-size_t PendingRequest::useful_overlap() const {
-  const client::Feeder* feeder = execution_ ? &execution_->feeder() : feeder_.get();
-  return feeder != nullptr ? feeder->signature().max_inflight : kMaxInflight;
+void PendingRequest::OnStop(absl::AnyInvocable<void(Stop) const> stop) {
+  const absl::MutexLock lock(mutex_);
+  stop_ = std::move(stop);
+  if (stop_requested_) stop_(*stop_requested_);
 }
 
-bool PendingRequest::Wait(Deadline deadline) const {
-  if (execution_) return execution_->Wait(client::kAllOutputs, deadline);
-  return !call_.valid() || call_.wait_until(deadline) == std::future_status::ready;
-}
-
-bool PendingRequest::Wait(const Cancelled& cancelled) const {
-  while (!Wait(Clock::now() + kCancelCheck)) {
-    if (cancelled()) return false;
-  }
-  return true;
-}
-
-void PendingRequest::Respond(v1::ExecuteResponse& response, Attachment* attachment) const {
-  const ToProtoOptions options{attachment, as_numbers_};
-  if (call_.valid()) return AddOutput(method_, call_.get(), options, response);
-  if (!execution_) return ErrorToProto(refusal_, response.mutable_error());
-  if (!method_.empty()) return AddOutput(method_, execution_->Get(0), options, response);
-  for (size_t i = 0; i < execution_->num_outputs(); ++i) {
-    AddOutput(execution_->feeder().signature().outputs[i].name, execution_->Get(i), options,
-              response);
-  }
+void PendingRequest::RequestStop(Stop how) {
+  const absl::MutexLock lock(mutex_);
+  stop_requested_ = how;
+  if (stop_ != nullptr) stop_(how);
 }
 
 }  // namespace daglane::daemon

@@ -1,64 +1,78 @@
-// One ExecuteRequest, from its start to its response: an execution of a graph, or an ordinary call.
+// One ExecuteRequest, from its arrival to its response. It is an execution of a graph, or an
+// ordinary call.
 #pragma once
 
 #include <memory>
+#include <optional>
 
 #include "core/value/proto_codec.h"
-#include "daemon/api/request_router.h"
+#include "daemon/coordinator/request_gate.h"
 #include "daglane/v1/service.pb.h"
+#include "transport/ipc/frame.h"
 
 namespace daglane::daemon {
 
-class PendingRequest {
+// One thread at a time starts it, and any thread may answer or cancel it. It must be owned by a
+// shared pointer.
+class PendingRequest : public std::enable_shared_from_this<PendingRequest> {
  public:
-  // `attachment` is what followed the request. One of the next two must follow.
-  static PendingRequest Prepare(RequestRouter& router, const v1::ExecuteRequest& request,
-                                const Value& attachment);
+  struct Answer {
+    v1::ExecuteResponse response;
+    // It is empty unless the request came on a stream.
+    Attachment attachment;
+  };
 
-  // Whether it has started or been refused by the deadline. Otherwise its graph has had no room.
-  bool Start(Deadline deadline);
-  // Refuses it if the caller gives up before there is room.
-  void Start(const Cancelled& cancelled);
+  // How much of a request to stop. kIfWaiting leaves one that has started to finish.
+  enum class Stop { kIfWaiting, kAlways };
 
-  // The error for which the request was refused, or null.
-  const Value& refusal() const { return refusal_; }
+  // `attachment` is the bytes that followed the request. `on_answer` is called once, on any thread.
+  PendingRequest(v1::ExecuteRequest request, Value attachment, bool is_streamed,
+                 absl::AnyInvocable<void(Answer)> on_answer);
 
-  // The request's.
   uint64_t id() const { return id_; }
-  void Cancel() const {
-    if (execution_) execution_->Cancel();
-  }
+  bool is_streamed() const { return is_streamed_; }
 
-  // How many such requests are worth having under way at once.
-  size_t useful_overlap() const;
+  // Checks the request's fields, and counts it among those that a drain waits for.
+  absl::Status Admit(RequestGate& gate);
+  // These are for use until the request is started or forwarded.
+  const v1::ExecuteRequest& request() const { return request_; }
+  absl::StatusOr<OutgoingFrame> EncodeCall() const;
 
-  // Whether it has finished by the deadline.
-  bool Wait(Deadline deadline) const;
-  // Whether it finished before the caller gave up.
-  bool Wait(const Cancelled& cancelled) const;
+  // Exactly one of these four follows.
+  void Refuse(const Value& error);
+  void StartOn(const std::shared_ptr<ExecutionQueue>& queue);
+  // Gives up the request and its attachment, to be sent to another daemon.
+  std::pair<v1::ExecuteRequest, Value> Forward();
+  // Frees the arguments, and returns the function to which the worker's reply must be given.
+  absl::AnyInvocable<void(Value)> StartCall();
 
-  // Requires that it has finished. Large payloads go to `attachment`, unless that is null.
-  void Respond(v1::ExecuteResponse& response, Attachment* attachment) const;
+  // For the response of another daemon.
+  void Deliver(Answer answer) { std::exchange(on_answer_, nullptr)(std::move(answer)); }
+
+  // Says how to stop the request, now that it has started.
+  void OnStop(absl::AnyInvocable<void(Stop) const> stop);
+  void RequestStop(Stop how);
 
  private:
-  absl::Status Read(RequestRouter& router, const v1::ExecuteRequest& request,
-                    const Value& attachment);
-  absl::Status ReadCall(RequestRouter& router, const v1::ExecuteRequest& request,
-                        const Value& attachment);
+  using Output = std::pair<std::string, Value>;
 
-  Registry::ActiveRequest active_request_;
-  uint64_t id_ = 0;
+  void Respond(std::vector<Output> outputs);
+
+  v1::ExecuteRequest request_;
+  Value attachment_;
+  const uint64_t id_;
+  const bool as_numbers_;
+  const bool is_streamed_;
   Deadline expiry_ = kNever;
-  bool as_numbers_ = false;
-  // Until it starts.
-  FeederPtr feeder_;
-  std::vector<Value> inputs_;
-  // Then one of these three is set.
-  Value refusal_;
-  client::ExecutionRef execution_;
-  Reply call_;
-  // Empty unless it is a call, which is an execution if its actor is on another node.
-  std::string method_;
+  RequestGate::Pass pass_;
+  absl::AnyInvocable<void(Answer)> on_answer_;
+
+  absl::Mutex mutex_;
+  // Whichever of these two comes second has the first carried out.
+  absl::AnyInvocable<void(Stop) const> stop_ ABSL_GUARDED_BY(mutex_);
+  std::optional<Stop> stop_requested_ ABSL_GUARDED_BY(mutex_);
 };
+
+using RequestPtr = std::shared_ptr<PendingRequest>;
 
 }  // namespace daglane::daemon

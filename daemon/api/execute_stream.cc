@@ -1,133 +1,191 @@
 #include "daemon/api/execute_stream.h"
 
-#include <algorithm>
-#include <condition_variable>
 #include <deque>
-#include <mutex>
-#include <thread>
 
 #include "client/rpc/chunked_payload.h"
-#include "daemon/api/execute_request.h"
+#include "core/value/error_value.h"
 
 namespace daglane::daemon {
 namespace {
 
-// About what it costs to hand a request to another thread and wake that.
-constexpr std::chrono::microseconds kQuickRequest(100);
+using Answer = PendingRequest::Answer;
+using Stop = PendingRequest::Stop;
 
-// Starts and answers requests in order. The thread that reads requests answers a quick request
-// itself. A slow one, or one that finds no room, goes to a second thread, so that later requests
-// can overlap or cancel it.
-class Responder {
+// One read and one write are under way at a time, each continued by its own callback. No callback
+// runs with the mutex held.
+class ExecuteStream : public std::enable_shared_from_this<ExecuteStream> {
  public:
-  explicit Responder(const StreamEnds& stream) : stream_(stream) {}
+  ExecuteStream(const std::shared_ptr<const RoutingContext>& routing, ServerCallPtr call,
+                bool is_streamed)
+      : call_(std::move(call)),
+        router_(std::make_shared<RequestRouter>(routing, call_->reach())),
+        is_streamed_(is_streamed) {}
 
-  // Waits for the remaining requests.
-  ~Responder() {
-    const std::scoped_lock lock(mutex_);
-    closing_ = true;
-    changed_.notify_all();
-  }
-
-  void Add(PendingRequest pending) {
-    std::unique_lock lock(mutex_);
-    const bool is_first = queue_.empty();
-    const bool may_start = is_first || queue_.back().has_started;
-    lock.unlock();
-    const bool has_started = may_start && pending.Start(client::kAtOnce);
-    if (is_first && has_started && pending.Wait(Clock::now() + kQuickRequest))
-      return Answer(pending);
-    if (!thread_.joinable()) thread_ = std::jthread(&Responder::AnswerQueued, this);
-    const size_t most = pending.useful_overlap();
-    lock.lock();
-    queue_.push_back({std::move(pending), has_started});
-    changed_.notify_all();
-    changed_.wait(lock, [&] { return queue_.size() <= most; });
-  }
-
-  void Cancel(uint64_t id) {
-    const std::scoped_lock lock(mutex_);
-    for (Entry& entry : queue_) {
-      if (entry.pending.id() != id) continue;
-      entry.is_cancelled = true;
-      if (entry.has_started) entry.pending.Cancel();
-    }
+  void Begin() {
+    // This keeps the stream alive for as long as the call lasts.
+    call_->WhenOver([self = shared_from_this()] { self->StopUnanswered(); });
+    ReadNext();
   }
 
  private:
   struct Entry {
-    PendingRequest pending;
-    // Those that have not come last, and only the second thread starts them.
-    bool has_started = false;
-    bool is_cancelled = false;
+    RequestPtr request;
+    std::optional<Answer> answer;
   };
 
-  // Waits for room for the first request, and starts as many more as fit.
-  void StartQueued(std::unique_lock<std::mutex>& lock) {
-    size_t index = std::ranges::partition_point(queue_, &Entry::has_started) - queue_.begin();
-    for (; index < queue_.size(); ++index) {
-      Entry& entry = queue_[index];
-      const bool is_settled = index == 0 || entry.is_cancelled;
-      lock.unlock();
-      if (is_settled) {
-        entry.pending.Start([&] {
-          const std::scoped_lock looking(mutex_);
-          return entry.is_cancelled || stream_.cancelled();
-        });
-      }
-      const bool has_started = entry.pending.Start(client::kAtOnce);
-      lock.lock();
-      if (!has_started) return;
-      entry.has_started = true;
-      if (entry.is_cancelled) entry.pending.Cancel();
+  // A callback that does nothing once the stream has gone.
+  template <class Method, class... Bound>
+  auto Weakly(Method method, Bound... bound) {
+    return [weak = weak_from_this(), method, bound...](auto... arguments) {
+      if (const auto self = weak.lock()) std::invoke(method, self, bound..., std::move(arguments)...);
+    };
+  }
+
+  void ReadNext() { call_->Read<v1::ExecuteRequest>(Weakly(&ExecuteStream::OnMessage)); }
+
+  void OnMessage(std::optional<v1::ExecuteRequest> message) {
+    if (!message) {
+      return EndRequests(reader_.is_partway()
+                             ? absl::UnavailableError("the stream ended in the middle of an attachment")
+                         : is_streamed_ ? absl::OkStatus()
+                                        : BadArgument("the call has no request."));
+    }
+    if (!is_streamed_ && (message->attachment_size() != 0 || !message->chunk().empty()))
+      return EndRequests(BadArgument("attachments need ExecuteStream."));
+    if (is_streamed_ && message->cancel() != 0 && !reader_.is_partway()) {
+      Cancel(message->cancel());
+      return ReadNext();
+    }
+    if (const absl::Status added = reader_.Add(*std::move(message)); !added.ok())
+      return EndRequests(added);
+    reader_.is_partway() ? ReadNext() : StartRequest();
+  }
+
+  void StartRequest() {
+    auto [message, attachment] = reader_.Take();
+    absl::ReleasableMutexLock lock(mutex_);
+    const auto request = std::make_shared<PendingRequest>(
+        std::move(message), std::move(attachment), is_streamed_,
+        Weakly(&ExecuteStream::OnAnswer, first_number_ + entries_.size()));
+    entries_.push_back({request});
+    if (is_over_) request->RequestStop(StopAtEnd());
+    lock.Release();
+    router_->Start(request, Weakly(&ExecuteStream::OnStarted));
+  }
+
+  void OnStarted(size_t useful_overlap) {
+    if (!is_streamed_) return;
+    absl::ReleasableMutexLock lock(mutex_);
+    if (entries_.size() > useful_overlap) {
+      read_again_at_ = useful_overlap;
+      return;
+    }
+    lock.Release();
+    ReadNext();
+  }
+
+  // The call finishes with `status` once the requests so far have been answered.
+  void EndRequests(absl::Status status) {
+    absl::ReleasableMutexLock lock(mutex_);
+    final_status_ = status;
+    if (!entries_.empty()) return;
+    lock.Release();
+    call_->Finish(status);
+  }
+
+  void Cancel(uint64_t id) {
+    const absl::MutexLock lock(mutex_);
+    for (const Entry& entry : entries_) {
+      if (entry.request->id() == id && !entry.answer) entry.request->RequestStop(Stop::kAlways);
     }
   }
 
-  // If the write fails, so does the next read.
-  void Answer(const PendingRequest& pending) const {
-    v1::ExecuteResponse response;
-    Attachment attachment;
-    pending.Respond(response, &attachment);
-    client::WriteWithAttachment(response, attachment, stream_.write);
-  }
+  // Cancelling a unary call cancels its execution. The end of a stream only drops the results of
+  // those that have started.
+  Stop StopAtEnd() const { return is_streamed_ ? Stop::kIfWaiting : Stop::kAlways; }
 
-  void AnswerQueued() {
-    std::unique_lock lock(mutex_);
-    while (true) {
-      changed_.wait(lock, [this] { return closing_ || !queue_.empty(); });
-      if (queue_.empty()) return;
-      StartQueued(lock);
-      // It stays queued until it is answered, which keeps the other thread from writing.
-      const PendingRequest& pending = queue_.front().pending;
-      lock.unlock();
-      if (!stream_.cancelled() && pending.Wait(stream_.cancelled)) Answer(pending);
-      lock.lock();
-      queue_.pop_front();
-      changed_.notify_all();
+  void StopUnanswered() {
+    const absl::MutexLock lock(mutex_);
+    is_over_ = true;
+    for (const Entry& entry : entries_) {
+      if (!entry.answer) entry.request->RequestStop(StopAtEnd());
     }
   }
 
-  const StreamEnds& stream_;
-  std::mutex mutex_;
-  std::condition_variable changed_;
-  std::deque<Entry> queue_;
-  bool closing_ = false;
-  std::jthread thread_;
+  void OnAnswer(uint64_t number, Answer answer) {
+    absl::ReleasableMutexLock lock(mutex_);
+    Entry& entry = entries_[number - first_number_];
+    if (number != first_number_) {
+      entry.answer = std::move(answer);
+      return;
+    }
+    entry.answer.emplace();
+    lock.Release();
+    is_streamed_ ? WriteAnswer(std::move(answer)) : FinishUnary(answer.response);
+  }
+
+  void FinishUnary(const v1::ExecuteResponse& response) const {
+    if (response.has_error()) return call_->Finish(ToStatus(ErrorFromProto(response.error())));
+    if (std::in_range<int>(response.ByteSizeLong())) return call_->FinishWith(response);
+    call_->Finish(absl::ResourceExhaustedError("the outputs exceed 2 GiB, which needs ExecuteStream."));
+  }
+
+  // The answer is the first entry's, which stays in place until all of it has been written.
+  void WriteAnswer(Answer answer) {
+    answer.response.set_attachment_size(answer.attachment.size);
+    chunks_ = client::AttachmentWriter(std::move(answer.attachment));
+    call_->Write(answer.response, Weakly(&ExecuteStream::OnWritten));
+  }
+
+  void OnWritten() {
+    absl::ReleasableMutexLock lock(mutex_);
+    if (is_over_) return;
+    if (!chunks_.done()) {
+      lock.Release();
+      v1::ExecuteResponse chunk;
+      chunks_.Next(*chunk.mutable_chunk());
+      return call_->Write(chunk, Weakly(&ExecuteStream::OnWritten));
+    }
+    chunks_ = client::AttachmentWriter();
+    entries_.pop_front();
+    ++first_number_;
+    const bool reads = read_again_at_ && entries_.size() <= *read_again_at_;
+    if (reads) read_again_at_.reset();
+    std::optional<Answer> next;
+    if (!entries_.empty() && entries_.front().answer) next = std::move(*entries_.front().answer);
+    const std::optional<absl::Status> status = entries_.empty() ? final_status_ : std::nullopt;
+    lock.Release();
+    if (reads) ReadNext();
+    if (next) WriteAnswer(*std::move(next));
+    if (status) call_->Finish(*status);
+  }
+
+  const ServerCallPtr call_;
+  const std::shared_ptr<RequestRouter> router_;
+  const bool is_streamed_;
+  // Only the chain of reads uses the first of these, and only the chain of writes the second.
+  client::MessageReader<v1::ExecuteRequest> reader_;
+  client::AttachmentWriter chunks_;
+
+  absl::Mutex mutex_;
+  // The requests whose answers have yet to be written, and the number of the first.
+  std::deque<Entry> entries_ ABSL_GUARDED_BY(mutex_);
+  uint64_t first_number_ ABSL_GUARDED_BY(mutex_) = 0;
+  // While reading is paused, the number of entries at which it goes on.
+  std::optional<size_t> read_again_at_ ABSL_GUARDED_BY(mutex_);
+  std::optional<absl::Status> final_status_ ABSL_GUARDED_BY(mutex_);
+  bool is_over_ ABSL_GUARDED_BY(mutex_) = false;
 };
 
 }  // namespace
 
-absl::Status ServeExecuteStream(RequestRouter& router, const StreamEnds& stream) {
-  Responder responder(stream);
-  for (v1::ExecuteRequest request; stream.read(&request);) {
-    if (request.cancel() != 0) {
-      responder.Cancel(request.cancel());
-      continue;
-    }
-    ASSIGN_OR_RETURN(const Value attachment, client::ReadAttachment(request, stream.read));
-    responder.Add(PendingRequest::Prepare(router, request, attachment));
-  }
-  return absl::OkStatus();
+void ServeExecute(const std::shared_ptr<const RoutingContext>& routing, const ServerCallPtr& call) {
+  std::make_shared<ExecuteStream>(routing, call, /*is_streamed=*/false)->Begin();
+}
+
+void ServeExecuteStream(const std::shared_ptr<const RoutingContext>& routing,
+                        const ServerCallPtr& call) {
+  std::make_shared<ExecuteStream>(routing, call, /*is_streamed=*/true)->Begin();
 }
 
 }  // namespace daglane::daemon

@@ -1,22 +1,18 @@
-// Serves one ExecuteStream.
+// Serves Execute and ExecuteStream, on gRPC's threads and the data threads. No thread waits on
+// behalf of a request.
 #pragma once
 
-#include <functional>
+#include <memory>
 
 #include "daemon/api/request_router.h"
-#include "daglane/v1/service.pb.h"
 
 namespace daglane::daemon {
 
-// One thread may write while another reads. Both are false once the stream has ended.
-struct StreamEnds {
-  std::function<bool(v1::ExecuteRequest*)> read;
-  std::function<bool(const v1::ExecuteResponse&)> write;
-  Cancelled cancelled;
-};
+void ServeExecute(const std::shared_ptr<const RoutingContext>& routing, const ServerCallPtr& call);
 
-// Returns when every request has been answered, or the client has gone. A client that stops reading
-// holds only its own results, and only as many as may be in flight, before its requests wait too.
-absl::Status ServeExecuteStream(RequestRouter& router, const StreamEnds& stream);
+// Requests start and are answered in order. A client that stops reading holds only its own results,
+// and only as many as may be in flight, before its requests wait too.
+void ServeExecuteStream(const std::shared_ptr<const RoutingContext>& routing,
+                        const ServerCallPtr& call);
 
 }  // namespace daglane::daemon

@@ -1,16 +1,21 @@
 #include "daemon/api/grpc_server.h"
 
 #include <grpcpp/ext/proto_server_reflection_plugin.h>
-#include <grpcpp/grpcpp.h>
 #include <grpcpp/health_check_service_interface.h>
+#include <grpcpp/impl/server_callback_handlers.h>
+#include <grpcpp/impl/service_type.h>
+#include <grpcpp/server_builder.h>
 #include <sys/stat.h>
 
 #include <filesystem>
 #include <limits>
+#include <map>
+#include <mutex>
 
 #include "core/base/status.h"
 #include "core/base/text.h"
-#include "daemon/api/service.h"
+#include "daemon/api/server_reactor.h"
+#include "transport/ipc/control_socket.h"
 
 namespace daglane::daemon {
 namespace {
@@ -29,23 +34,43 @@ absl::Status CheckSocketPath(const std::string& path) {
   return absl::OkStatus();
 }
 
-class GrpcServer final : public Server {
+// Registers handlers as gRPC's generated code registers methods, with bytes for their messages.
+class RawService final : public grpc::Service {
  public:
-  GrpcServer(Registry& registry, const std::string& attach_socket)
-      : service_(MakeService(registry, attach_socket)), peer_service_(MakePeerService(registry)) {
+  void Add(const RpcHandler& handler, const std::string& node) {
+    using grpc::internal::RpcMethod;
+    using Adapter = grpc::internal::CallbackBidiHandler<grpc::ByteBuffer, grpc::ByteBuffer>;
+    AddMethod(new grpc::internal::RpcServiceMethod(handler.path, RpcMethod::BIDI_STREAMING, nullptr));
+    MarkMethodRawCallback(num_methods_++,
+                          new Adapter([handler, node](grpc::CallbackServerContext* context) {
+                            return StartCall(*context, handler, node);
+                          }));
+  }
+
+ private:
+  int num_methods_ = 0;
+};
+
+class RunningServer final : public GrpcServer {
+ public:
+  RunningServer(const std::vector<RpcHandler>& handlers, const std::string& node) {
     static std::once_flag once;
     std::call_once(once, [] {
       grpc::EnableDefaultHealthCheckService(true);
       grpc::reflection::InitProtoReflectionServerBuilderPlugin();
     });
+    for (const RpcHandler& handler : handlers) {
+      const std::string_view path = handler.path;
+      services_[path.substr(0, path.rfind('/'))].Add(handler, node);
+    }
   }
 
-  ~GrpcServer() override {
+  ~RunningServer() override {
     if (server_ != nullptr)
       server_->Shutdown(std::chrono::system_clock::now() + std::chrono::milliseconds(50));
   }
 
-  void Retire() override { server_->GetHealthCheckService()->Shutdown(); }
+  void ReportNotServing() override { server_->GetHealthCheckService()->Shutdown(); }
 
   bool ListenOnPath(const client::Address& address) {
     grpc::ServerBuilder builder;
@@ -66,7 +91,6 @@ class GrpcServer final : public Server {
                     std::chrono::milliseconds timeout) {
     grpc::ServerBuilder builder;
     builder.AddListeningPort(address.ToString(), CredentialsOf(auth));
-    builder.RegisterService(peer_service_.get());
     client::Keepalive(timeout).Apply(
         [&](const char* name, int value) { builder.AddChannelArgument(name, value); });
     builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
@@ -75,7 +99,7 @@ class GrpcServer final : public Server {
 
  private:
   bool Build(grpc::ServerBuilder& builder) {
-    builder.RegisterService(service_.get());
+    for (auto& [name, service] : services_) builder.RegisterService(&service);
     builder.SetMaxReceiveMessageSize(-1);
     builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
     // A client may ping as often as it likes.
@@ -84,22 +108,21 @@ class GrpcServer final : public Server {
     return server_ != nullptr;
   }
 
-  const std::unique_ptr<grpc::Service> service_;
-  const std::unique_ptr<grpc::Service> peer_service_;
+  std::map<std::string_view, RawService> services_;
   std::unique_ptr<grpc::Server> server_;
 };
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Server>> Server::Start(const client::Address& address,
-                                                      const ServerAuth& auth, Registry& registry,
-                                                      const std::string& attach_socket) {
+absl::StatusOr<std::unique_ptr<GrpcServer>> GrpcServer::Start(
+    const Options& options, const std::vector<RpcHandler>& handlers) {
+  const client::Address& address = options.address;
   if (!address.is_tcp()) RETURN_IF_ERROR(CheckSocketPath(address.path));
-  auto server = std::make_unique<GrpcServer>(registry, attach_socket);
-  if (address.is_tcp() ? server->ListenOnPort(address, auth, registry.peers().timeout())
+  auto server = std::make_unique<RunningServer>(handlers, options.node);
+  if (address.is_tcp() ? server->ListenOnPort(address, options.auth, options.peer_timeout)
                        : server->ListenOnPath(address))
     return server;
-  const bool has_tls = address.is_tcp() && !auth.key.empty();
+  const bool has_tls = address.is_tcp() && !options.auth.key.empty();
   return absl::UnavailableError(
       absl::StrCat("cannot listen on ", Printable(address.ToString()),
                    has_tls ? ". Does the key belong to the certificate?" : ""));

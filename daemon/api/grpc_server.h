@@ -1,27 +1,38 @@
 // Listens for gRPC at one address.
 #pragma once
 
+#include <chrono>
 #include <memory>
 #include <string>
+#include <vector>
 
+#include "client/rpc/address.h"
 #include "daemon/api/auth.h"
-#include "daemon/coordinator/registry.h"
 
 namespace daglane::daemon {
 
+struct RpcHandler;
+
 // Serves until it is destroyed, which cancels the calls that are under way.
-class Server {
+class GrpcServer {
  public:
+  struct Options {
+    client::Address address;
+    std::string node;
+    // Only TCP needs these two.
+    ServerAuth auth;
+    std::chrono::milliseconds peer_timeout;
+  };
+
   // A Unix socket is for this user alone. It replaces that of a daemon that has died, and refuses
   // that of one that is alive. Over TCP, every call but a health check must bring the token.
-  static absl::StatusOr<std::unique_ptr<Server>> Start(const client::Address& address,
-                                                       const ServerAuth& auth, Registry& registry,
-                                                       const std::string& attach_socket);
+  static absl::StatusOr<std::unique_ptr<GrpcServer>> Start(const Options& options,
+                                                           const std::vector<RpcHandler>& handlers);
 
-  virtual ~Server() = default;
+  virtual ~GrpcServer() = default;
 
   // Health checks fail from now on.
-  virtual void Retire() = 0;
+  virtual void ReportNotServing() = 0;
 };
 
 }  // namespace daglane::daemon

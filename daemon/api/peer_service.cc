@@ -1,59 +1,36 @@
-#include <thread>
-
-#include "absl/cleanup/cleanup.h"
-#include "core/base/status.h"
-#include "daemon/api/rpc_wrapper.h"
 #include "daemon/api/service.h"
-#include "daemon/node/local_part.h"
-#include "daglane/internal/peer.grpc.pb.h"
+#include "daemon/cluster/peer_methods.h"
 
 namespace daglane::daemon {
 namespace {
 
-class PeerService final : public internal::Peer::Service {
- public:
-  explicit PeerService(Registry& registry) : registry_(registry) {}
+Async<absl::StatusOr<internal::Inventory>> Survey(Registry& registry, internal::Nothing /*request*/,
+                                                  Reach /*reach*/) {
+  CO_RETURN_IF_ERROR(registry.gate()->CheckOpen());
+  co_return registry.TakeInventory();
+}
 
-  grpc::Status Survey(grpc::ServerContext* context, const internal::Nothing* /*request*/,
-                      internal::Inventory* inventory) override {
-    return Handle(context, registry_, [&](const Caller& /*caller*/) {
-      *inventory = registry_.TakeInventory();
-      // This fails once the daemon is stopping.
-      return registry_.FindSession("").status();
-    });
-  }
-
-  grpc::Status RunPart(
-      grpc::ServerContext* context,
-      grpc::ServerReaderWriter<internal::Report, internal::Order>* stream) override {
-    return Handle(context, registry_, [&](const Caller& caller) {
-      internal::Order order;
-      if (caller.reach != Reach::kThisNode || !stream->Read(&order) || !order.has_start())
-        return BadArgument("only a daemon may run a part, and it must first send a layout.");
-      ASSIGN_OR_RETURN(const SessionPtr session, registry_.FindSession(order.start().session()));
-      // A write may wait for the network, which no thread that reports may do.
-      BlockingQueue<internal::Report> reports;
-      const std::jthread writer([&] {
-        while (const std::optional<internal::Report> report = reports.Pop()) stream->Write(*report);
-      });
-      const absl::Cleanup finish = [&] { reports.Close(); };
-      LocalPart part(registry_.resources(), session ? session->echo() : nullptr, nullptr,
-                     [&](const internal::Report& report) { reports.Push(report); });
-      do {
-        part.Send(std::exchange(order, {}));
-      } while (stream->Read(&order));
-      return absl::OkStatus();
-    });
-  }
-
- private:
-  Registry& registry_;
-};
+Async<absl::Status> RunPart(Registry& registry, ServerCall& call) {
+  std::optional<internal::Order> order = co_await Receive<internal::Order>(call);
+  if (call.reach() != Reach::kThisNode || !order || !order->has_start())
+    co_return BadArgument("only a daemon may run a part, and it must first send a node plan.");
+  CO_ASSIGN_OR_RETURN(const SessionPtr session, registry.FindSession(order->start().session()));
+  LocalPart part(registry.resources(), session ? session->echo() : nullptr, nullptr,
+                 [&call](const internal::Report& report) { call.Write(report); });
+  do {
+    part.Send(*std::move(order));
+    order = co_await Receive<internal::Order>(call);
+  } while (order && !order->has_start());
+  part.Close();
+  co_await part.Join();
+  co_return absl::OkStatus();
+}
 
 }  // namespace
 
-std::unique_ptr<grpc::Service> MakePeerService(Registry& registry) {
-  return std::make_unique<PeerService>(registry);
+std::vector<RpcHandler> PeerService(ControlDispatcher& dispatcher, Registry& registry) {
+  return {dispatcher.Unary(rpc::kSurvey, std::bind_front(Survey, std::ref(registry))),
+          dispatcher.Stream(rpc::kRunPart, std::bind_front(RunPart, std::ref(registry)))};
 }
 
 }  // namespace daglane::daemon

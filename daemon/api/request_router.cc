@@ -1,60 +1,94 @@
 #include "daemon/api/request_router.h"
 
-#include <limits>
-#include <ranges>
-
-#include "client/rpc/grpc_feeders.h"
-#include "core/base/status.h"
 #include "core/value/error_value.h"
 #include "daemon/api/cluster_lookup.h"
 
 namespace daglane::daemon {
+namespace {
 
-RequestRouter::~RequestRouter() {
-  for (const FeederPtr& relay : std::views::values(relays_))
-    relay->Close(ToErrorValue(CallCancelled()));
+void StartExecution(const RequestPtr& request, const std::shared_ptr<ExecutionQueue>& queue,
+                    const RequestRouter::OnStarted& on_started) {
+  request->StartOn(queue);
+  on_started(queue->signature().max_inflight);
 }
 
-absl::StatusOr<FeederPtr> RequestRouter::FindGraph(const v1::ExecuteRequest& request) {
-  const absl::StatusOr<GraphPtr> graph = registry_.FindGraph(request.graph(), request.instance());
-  if (graph.ok()) return (*graph)->feeder();
-  return Relay(Kind::kGraph, {request.graph(), request.instance(), request.node()}, graph.status());
+}  // namespace
+
+RequestRouter::Key RequestRouter::KeyOf(const v1::ExecuteRequest& request) {
+  return {request.has_graph(), request.has_graph() ? request.graph() : request.call().actor(),
+          request.instance()};
 }
 
-absl::StatusOr<std::variant<ActorPtr, FeederPtr>> RequestRouter::FindActor(
-    const v1::ExecuteRequest& request) {
-  const std::string& name = request.call().actor();
-  absl::StatusOr<ActorPtr> worker = registry_.resources().actors().Find(name, request.instance());
-  if (worker.ok()) return *std::move(worker);
-  return Relay(Kind::kActor, {name, request.instance(), request.node()}, worker.status());
-}
-
-absl::StatusOr<FeederPtr> RequestRouter::Relay(Kind kind, client::Target target,
-                                               const absl::Status& not_here) {
-  const std::tuple key(kind, target.name, target.instance);
-  if (const auto found = relays_.find(key); found != relays_.end()) {
-    if (!found->second->Broken()) return found->second;
-    found->second->Close(ToErrorValue(CallCancelled()));
-    relays_.erase(found);
+void RequestRouter::Start(const RequestPtr& request, OnStarted on_started) {
+  RequestGate& gate = *context_->gate;
+  if (const absl::Status admitted = request->Admit(gate); !admitted.ok()) {
+    request->Refuse(ToErrorValue(admitted));
+    return on_started(kMaxInflight);
   }
-  ClusterLookup directory(registry_, reach_);
-  ASSIGN_OR_RETURN(const Peer* holder, kind == Kind::kGraph ? directory.HolderOfGraph(target)
-                                                            : directory.HolderOfActor(target));
-  if (holder == nullptr) return directory.Qualify(not_here);
-  target.node = holder->name();
-  FeederPtr relay;
-  if (kind == Kind::kActor) {
-    ASSIGN_OR_RETURN(relay, client::FeedActor(holder->rpc(), target));
+  const v1::ExecuteRequest& message = request->request();
+  if (message.has_graph()) {
+    if (const auto queue = gate.FindQueue(message.graph(), message.instance()))
+      return StartExecution(request, queue, on_started);
+  }
+  if (Relay(request, on_started)) return;
+  // The arguments are copied here, so that the control loop need not.
+  const EncodedCall call =
+      message.has_call() ? std::make_shared<EncodedCall::element_type>(request->EncodeCall())
+                         : nullptr;
+  context_->spawn(std::bind_front(&RequestRouter::Locate, shared_from_this(), request, call,
+                                  std::move(on_started)));
+}
+
+bool RequestRouter::Relay(const RequestPtr& request, const OnStarted& on_started) {
+  const auto found = relays_.find(KeyOf(request->request()));
+  if (found == relays_.end() || found->second.has_ended()) return false;
+  found->second.Forward(request, [on_started] { on_started(kMaxInflight); });
+  return true;
+}
+
+Async<> RequestRouter::Locate(RequestPtr request, EncodedCall call, OnStarted on_started) {
+  const absl::Status located = co_await CatchExceptions(TryToLocate(request, call, on_started));
+  if (located.ok()) co_return;
+  request->Refuse(ToErrorValue(located));
+  on_started(kMaxInflight);
+}
+
+Async<absl::Status> RequestRouter::TryToLocate(const RequestPtr& request, const EncodedCall& call,
+                                               const OnStarted& on_started) {
+  Registry& registry = context_->registry;
+  const Key key = KeyOf(request->request());
+  const client::Target target{std::get<1>(key), std::get<2>(key), request->request().node()};
+  absl::Status not_here;
+  if (call != nullptr) {
+    const auto actor = registry.resources().actors().Find(target.name, target.instance);
+    if (actor.ok()) {
+      CO_RETURN_IF_ERROR(call->status());
+      (*actor)->worker()->Send(*std::move(*call), request->StartCall());
+      on_started(kMaxInflight);
+      co_return absl::OkStatus();
+    }
+    not_here = actor.status();
   } else {
-    const absl::StatusOr<v1::DescribeResponse> found = holder->rpc().Describe(target.name);
-    if (!found.ok() && !absl::IsNotFound(found.status())) return found.status();
-    if (!found.ok() || !found->has_graph()) return not_here;
-    client::Signature signature = client::Signature::Of(found->plan());
-    // As for the daemon's own feeders.
-    signature.max_unfetched_bytes = std::numeric_limits<uint64_t>::max();
-    ASSIGN_OR_RETURN(relay, client::FeedGraph(holder->rpc(), target, std::move(signature)));
+    const absl::StatusOr<GraphPtr> graph = registry.FindGraph(target.name, target.instance);
+    if (graph.ok()) {
+      CO_ASSIGN_OR_RETURN(const auto queue, (*graph)->queue());
+      RunOnRpcThread(std::bind_front(StartExecution, request, queue, on_started));
+      co_return absl::OkStatus();
+    }
+    not_here = graph.status();
   }
-  return relays_[key] = relay;
+
+  ClusterLookup lookup(registry, reach_);
+  ClusterLookup::Result<const Peer*> search =
+      call != nullptr ? lookup.HolderOfActor(target) : lookup.HolderOfGraph(target);
+  CO_ASSIGN_OR_RETURN(const Peer* holder, co_await search);
+  if (holder == nullptr) co_return lookup.Qualify(not_here);
+  relays_.erase(key);
+  const RequestRelay& relay = relays_.try_emplace(key, *holder, request->is_streamed()).first->second;
+  RunOnRpcThread([self = shared_from_this(), &relay, request, on_started] {
+    relay.Forward(request, [on_started] { on_started(kMaxInflight); });
+  });
+  co_return absl::OkStatus();
 }
 
 }  // namespace daglane::daemon

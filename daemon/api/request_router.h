@@ -1,43 +1,61 @@
-// Finds what one stream's requests are for. Those for another node go on to its daemon, through a
-// stream for each graph or actor, which keeps them in order.
+// Finds what the requests of one call are for, and starts them there.
+//
+// An execution of a graph that this daemon feeds goes straight to that graph's queue. An ordinary
+// call goes to its worker through the control loop. A request for another node goes through a
+// relay, of which there is one for each graph or actor, so that its requests stay in order.
 #pragma once
 
 #include <map>
 #include <memory>
 #include <string>
 #include <tuple>
-#include <variant>
 
+#include "daemon/api/control_dispatcher.h"
+#include "daemon/api/request_relay.h"
 #include "daemon/coordinator/registry.h"
 
 namespace daglane::daemon {
 
-using FeederPtr = std::shared_ptr<client::Feeder>;
+struct RoutingContext {
+  RoutingContext(Registry& control_state, std::function<void(ControlDispatcher::Start)> spawner)
+      : registry(control_state), gate(registry.gate()), spawn(std::move(spawner)) {}
 
-// For one thread. Destroying it fails the requests that other daemons have yet to answer.
-class RequestRouter {
+  // Only the coroutines that `spawn` starts may use this.
+  Registry& registry;
+  std::shared_ptr<RequestGate> gate;
+  std::function<void(ControlDispatcher::Start)> spawn;
+};
+
+// It must be owned by a shared pointer. Destroying it fails the requests that other daemons have
+// yet to answer.
+class RequestRouter : public std::enable_shared_from_this<RequestRouter> {
  public:
-  RequestRouter(Registry& registry, Reach reach) : registry_(registry), reach_(reach) {}
-  RequestRouter(const RequestRouter&) = delete;
-  RequestRouter& operator=(const RequestRouter&) = delete;
-  ~RequestRouter();
+  // Gets the number of such requests that are worth having under way at once.
+  using OnStarted = std::function<void(size_t useful_overlap)>;
 
-  Registry& registry() const { return registry_; }
+  RequestRouter(std::shared_ptr<const RoutingContext> context, Reach reach)
+      : context_(std::move(context)), reach_(reach) {}
 
-  absl::StatusOr<FeederPtr> FindGraph(const v1::ExecuteRequest& request);
-
-  // The feeder of one on another node is as FeedActor makes them.
-  absl::StatusOr<std::variant<ActorPtr, FeederPtr>> FindActor(const v1::ExecuteRequest& request);
+  // Call it on one of gRPC's threads, and not again until `on_started` has been called. That
+  // happens, on any thread, once the request has its place in line or has been refused.
+  void Start(const RequestPtr& request, OnStarted on_started);
 
  private:
-  enum class Kind { kGraph, kActor };
+  // Whether it is for a graph, and that graph's or actor's name and instance.
+  using Key = std::tuple<bool, std::string, uint32_t>;
+  using EncodedCall = std::shared_ptr<absl::StatusOr<OutgoingFrame>>;
 
-  // `not_here` is the error if it is nowhere else either.
-  absl::StatusOr<FeederPtr> Relay(Kind kind, client::Target target, const absl::Status& not_here);
+  static Key KeyOf(const v1::ExecuteRequest& request);
+  // False unless there is a working relay for it.
+  bool Relay(const RequestPtr& request, const OnStarted& on_started);
+  // These two run on the control loop.
+  Async<> Locate(RequestPtr request, EncodedCall call, OnStarted on_started);
+  Async<absl::Status> TryToLocate(const RequestPtr& request, const EncodedCall& call,
+                                  const OnStarted& on_started);
 
-  Registry& registry_;
+  const std::shared_ptr<const RoutingContext> context_;
   const Reach reach_;
-  std::map<std::tuple<Kind, std::string, uint32_t>, FeederPtr> relays_;
+  std::map<Key, RequestRelay> relays_;
 };
 
 }  // namespace daglane::daemon

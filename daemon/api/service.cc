@@ -1,247 +1,190 @@
 #include "daemon/api/service.h"
 
-#include <thread>
-
 #include "absl/cleanup/cleanup.h"
-#include "core/base/status.h"
-#include "core/base/text.h"
 #include "core/graph_file/graph_file.h"
-#include "core/value/error_value.h"
 #include "daemon/api/cluster_lookup.h"
-#include "daemon/api/execute_request.h"
 #include "daemon/api/execute_stream.h"
-#include "daemon/api/rpc_wrapper.h"
 #include "daemon/coordinator/planner.h"
-#include "daglane/v1/service.grpc.pb.h"
 #include "scheduler/compile.h"
 
 namespace daglane::daemon {
 namespace {
 
-using grpc::ServerContext;
-using grpc::ServerReaderWriter;
+// A graph from a request, and what it takes to say where in its file a mistake is.
+struct LoadedGraph {
+  std::shared_ptr<const v1::GraphDef> def;
+  client::GraphSource source;
+};
 
-template <class Request>
-absl::StatusOr<client::GraphSource> SourceOf(const Request& request) {
-  if (!request.has_graph() && !request.has_graph_file())
-    return BadArgument("the request needs a `graph` or a `graph_file`.");
-  client::GraphSource source{.def = request.graph()};
+absl::StatusOr<LoadedGraph> Load(v1::GraphDef def, const std::optional<std::string>& file) {
+  client::GraphSource source{.def = std::move(def)};
   client::ResolvePaths({}, source.def);
-  if (request.has_graph_file()) {
-    ASSIGN_OR_RETURN(source, client::GraphSource::Load(request.graph_file()));
+  if (file) {
+    ASSIGN_OR_RETURN(source, client::GraphSource::Load(*file));
   }
   scheduler::AddDefaultActor(source.def);
-  return source;
+  auto loaded = std::make_shared<v1::GraphDef>(std::exchange(source.def, {}));
+  return LoadedGraph{std::move(loaded), std::move(source)};
 }
 
-template <class Message>
-absl::Status Assign(Message* out, absl::StatusOr<Message> result) {
-  ASSIGN_OR_RETURN(*out, std::move(result));
-  return absl::OkStatus();
+// It takes the graph out of the request.
+template <class Request>
+Async<absl::StatusOr<LoadedGraph>> LoadGraph(Registry& registry, Request& request) {
+  if (!request.has_graph() && !request.has_graph_file())
+    co_return BadArgument("the request needs a `graph` or a `graph_file`.");
+  if (request.has_graph()) co_return Load(std::move(*request.mutable_graph()), std::nullopt);
+  co_return co_await registry.resources().threads().pool().Run(
+      [file = request.graph_file()] { return Load({}, file); });
 }
 
-class Service final : public v1::Daglane::Service {
- public:
-  Service(Registry& registry, std::string attach_socket)
-      : registry_(registry), attach_socket_(std::move(attach_socket)) {}
+Async<absl::StatusOr<v1::PlanResponse>> Plan(Registry& registry, v1::PlanRequest request,
+                                             Reach reach) {
+  CO_ASSIGN_OR_RETURN(const LoadedGraph graph, co_await LoadGraph(registry, request));
+  PeerQuery peer_query(registry.peers(), reach);
+  Async<absl::StatusOr<v1::Plan>> planning =
+      request.has_cluster() ? PlanGraph(graph.def, registry.resources(), request.cluster())
+                            : PlanGraph(graph.def, registry.resources(), peer_query);
+  absl::StatusOr<v1::Plan> plan = co_await planning;
+  if (!plan.ok()) co_return graph.source.Locate(plan.status());
+  v1::PlanResponse response;
+  *response.mutable_plan() = *std::move(plan);
+  co_return response;
+}
 
-  grpc::Status Plan(ServerContext* context, const v1::PlanRequest* request,
-                    v1::PlanResponse* response) override {
-    return Handle(context, registry_, [&](const Caller& caller) {
-      ASSIGN_OR_RETURN(const client::GraphSource source, SourceOf(*request));
-      PeerQuery peer_query(registry_.peers(), caller.reach);
-      return source.Locate(Assign(
-          response->mutable_plan(),
-          request->has_cluster() ? PlanGraph(source.def, registry_.resources(), request->cluster())
-                                 : PlanGraph(source.def, registry_.resources(), peer_query)));
-    });
+Async<absl::StatusOr<v1::SubmitResponse>> Submit(Registry& registry, v1::SubmitRequest request,
+                                                 Reach reach) {
+  CO_ASSIGN_OR_RETURN(const LoadedGraph loaded, co_await LoadGraph(registry, request));
+  const absl::StatusOr<GraphPtr> graph = co_await registry.Submit(loaded.def, request, reach);
+  if (!graph.ok()) co_return loaded.source.Locate(graph.status());
+  v1::SubmitResponse response;
+  response.set_name((*graph)->name());
+  response.set_instance((*graph)->instance());
+  *response.mutable_plan() = (*graph)->plan();
+  co_return response;
+}
+
+Async<absl::StatusOr<v1::CreateActorResponse>> CreateActor(Registry& registry,
+                                                           v1::CreateActorRequest request,
+                                                           Reach reach) {
+  client::ResolvePaths({}, *request.mutable_actor());
+  v1::CreateActorResponse response;
+  CO_ASSIGN_OR_RETURN(*response.mutable_actor(),
+                      co_await registry.CreateActor(std::move(request), reach));
+  co_return response;
+}
+
+Async<absl::Status> ReceiveFiles(const NodeResources& resources, ServerCall& call) {
+  using Delivery = std::shared_ptr<FileCache::Delivery>;
+  const ThreadPool& pool = resources.threads().pool();
+  std::optional<v1::SendFilesRequest> request = co_await Receive<v1::SendFilesRequest>(call);
+  if (!request) co_return BadArgument("the stream ended before the manifest.");
+  auto begin = [cache = resources.files(), manifest = *std::move(request)] {
+    return absl::StatusOr<Delivery>(cache->Begin(manifest));
+  };
+  Delivery delivery;
+  while (true) {
+    CO_ASSIGN_OR_RETURN(delivery, co_await pool.Run(begin));
+    if (delivery != nullptr) break;
+    co_await Sleep(std::chrono::milliseconds(20));
   }
+  // Removing the files may take long.
+  const absl::Cleanup release = [&] { pool.loop().Post([dropped = std::move(delivery)] {}); };
 
-  grpc::Status Submit(ServerContext* context, const v1::SubmitRequest* request,
-                      v1::SubmitResponse* response) override {
-    return Handle(context, registry_, [&](const Caller& caller) {
-      ASSIGN_OR_RETURN(const client::GraphSource source, SourceOf(*request));
-      const absl::StatusOr<GraphPtr> graph = registry_.Submit(source.def, *request, caller);
-      if (!graph.ok()) return source.Locate(graph.status());
-      response->set_name((*graph)->name());
-      response->set_instance((*graph)->instance());
-      *response->mutable_plan() = (*graph)->plan();
-      return absl::OkStatus();
-    });
+  v1::SendFilesResponse wanted;
+  for (const uint32_t position : delivery->missing()) wanted.add_missing(position);
+  call.Write(wanted);
+  while (!delivery->complete()) {
+    request = co_await Receive<v1::SendFilesRequest>(call);
+    if (!request) co_return BadArgument("the stream ended before the last of them.");
+    auto add = [delivery, next = *std::move(request)] { return delivery->Add(next.chunk()); };
+    CO_RETURN_IF_ERROR(co_await pool.Run(std::move(add)));
   }
+  v1::SendFilesResponse stored;
+  stored.set_root(delivery->tree().root());
+  call.Write(stored);
+  request = co_await Receive<v1::SendFilesRequest>(call);
+  co_return request ? BadArgument("more came than was asked for.") : absl::OkStatus();
+}
 
-  grpc::Status Execute(ServerContext* context, const v1::ExecuteRequest* request,
-                       v1::ExecuteResponse* response) override {
-    return Handle(context, registry_, [&](const Caller& caller) {
-      if (request->attachment_size() != 0 || !request->chunk().empty()) {
-        return BadArgument("attachments need ExecuteStream.");
-      }
-      RequestRouter router(registry_, caller.reach);
-      PendingRequest pending = PendingRequest::Prepare(router, *request, {});
-      pending.Start(caller.cancelled);
-      RETURN_IF_ERROR(ToStatus(pending.refusal()));
-      if (!pending.Wait(caller.cancelled)) return pending.Cancel(), CallCancelled();
-      pending.Respond(*response, nullptr);
-      if (std::in_range<int>(response->ByteSizeLong())) return absl::OkStatus();
-      response->Clear();
-      return absl::ResourceExhaustedError("the outputs exceed 2 GiB, which needs ExecuteStream.");
-    });
+Async<absl::Status> SendFiles(Registry& registry, ServerCall& call) {
+  const absl::Status status = co_await ReceiveFiles(registry.resources(), call);
+  co_return Within("node " + Quote(registry.name()) + " cannot take the files", status);
+}
+
+Async<> ForwardLogs(LogForwarder& echo, ServerCall& call, Future<bool> done) {
+  while (true) {
+    std::optional<std::string> lines = co_await echo.Pop();
+    if (!lines) break;
+    v1::OpenSessionResponse response;
+    response.set_log(*std::move(lines));
+    co_await Send(call, response);
   }
+  done.Set(true);
+}
 
-  grpc::Status ExecuteStream(
-      ServerContext* context,
-      ServerReaderWriter<v1::ExecuteResponse, v1::ExecuteRequest>* stream) override {
-    return Handle(context, registry_, [&](const Caller& caller) {
-      RequestRouter router(registry_, caller.reach);
-      return ServeExecuteStream(
-          router,
-          {.read = [stream](v1::ExecuteRequest* request) { return stream->Read(request); },
-           .write =
-               [stream](const v1::ExecuteResponse& response) { return stream->Write(response); },
-           .cancelled = caller.cancelled});
-    });
-  }
+Async<absl::Status> OpenSession(Registry& registry, const std::string& attach_socket,
+                                ServerCall& call) {
+  CO_ASSIGN_OR_RETURN(const SessionPtr session, registry.OpenSession([&call] { call.Cancel(); }));
+  absl::Cleanup if_cancelled = [&] { registry.CloseSession(session); };
+  v1::OpenSessionResponse greeting;
+  greeting.set_session(session->id());
+  greeting.set_attach_socket(attach_socket);
+  greeting.set_peer_timeout_seconds(
+      std::chrono::duration<double>(registry.peers().timeout()).count());
+  call.Write(greeting);
+  const Future<bool> forwarded;
+  AsyncScope forwarding;
+  forwarding.Spawn(ForwardLogs(*session->echo(), call, forwarded));
 
-  grpc::Status Teardown(ServerContext* context, const v1::TeardownRequest* request,
-                        v1::TeardownResponse* /*response*/) override {
-    return Consult(context, [&](ClusterLookup& directory) {
-      return directory.Teardown(client::Target::Of(*request), request->kill_actors());
-    });
-  }
+  std::optional<v1::OpenSessionRequest> ignored;
+  do {
+    ignored = co_await Receive<v1::OpenSessionRequest>(call);
+  } while (ignored);
+  std::move(if_cancelled).Cancel();
+  const Registry::Completion closed = registry.CloseSession(session);
+  co_await closed.Wait();
+  session->echo()->Close();
+  co_await forwarded.Wait();
+  co_return absl::OkStatus();
+}
 
-  grpc::Status CreateActor(ServerContext* context, const v1::CreateActorRequest* request,
-                           v1::CreateActorResponse* response) override {
-    return Handle(context, registry_, [&](const Caller& caller) {
-      v1::CreateActorRequest resolved = *request;
-      client::ResolvePaths({}, *resolved.mutable_actor());
-      return Assign(response->mutable_actor(), registry_.CreateActor(std::move(resolved), caller));
-    });
-  }
-
-  grpc::Status KillActor(ServerContext* context, const v1::KillActorRequest* request,
-                         v1::KillActorResponse* /*response*/) override {
-    return Consult(context, [&](ClusterLookup& directory) {
-      return directory.KillActor(client::Target::Of(*request), request->restart());
-    });
-  }
-
-  grpc::Status List(ServerContext* context, const v1::ListRequest* request,
-                    v1::ListResponse* response) override {
-    return Consult(context, [&](ClusterLookup& directory) {
-      *response = directory.List(request->stats());
-      return absl::OkStatus();
-    });
-  }
-
-  grpc::Status Describe(ServerContext* context, const v1::DescribeRequest* request,
-                        v1::DescribeResponse* response) override {
-    return Consult(context, [&](ClusterLookup& directory) {
-      return Assign(response, directory.Describe(request->name()));
-    });
-  }
-
-  grpc::Status GetLogs(ServerContext* context, const v1::GetLogsRequest* request,
-                       v1::GetLogsResponse* response) override {
-    return Consult(context, [&](ClusterLookup& directory) {
-      return Assign(response, directory.GetLogs(request->name()));
-    });
-  }
-
-  grpc::Status Trace(ServerContext* context, const v1::TraceRequest* request,
-                     v1::TraceResponse* response) override {
-    return Consult(context, [&](ClusterLookup& directory) {
-      return Assign(response, directory.Trace(client::Target::Of(*request), request->tracer(),
-                                              request->stop()));
-    });
-  }
-
-  grpc::Status GetCluster(ServerContext* context, const v1::GetClusterRequest* /*request*/,
-                          v1::GetClusterResponse* response) override {
-    return Consult(context, [&](ClusterLookup& directory) {
-      *response->mutable_cluster() = directory.GetCluster();
-      return absl::OkStatus();
-    });
-  }
-
-  grpc::Status Ping(ServerContext* /*context*/, const v1::PingRequest* /*request*/,
-                    v1::PingResponse* /*response*/) override {
-    return grpc::Status::OK;
-  }
-
-  grpc::Status SendFiles(
-      ServerContext* context,
-      ServerReaderWriter<v1::SendFilesResponse, v1::SendFilesRequest>* stream) override {
-    return Handle(context, registry_, [&](const Caller& caller) {
-      return Within("node " + Quote(registry_.name()) + " cannot take the files",
-                    ReceiveFiles(*stream, caller.cancelled));
-    });
-  }
-
-  grpc::Status OpenSession(
-      ServerContext* context,
-      ServerReaderWriter<v1::OpenSessionResponse, v1::OpenSessionRequest>* stream) override {
-    return Handle(context, registry_, [&](const Caller& /*caller*/) {
-      ASSIGN_OR_RETURN(const SessionPtr session,
-                       registry_.OpenSession([context] { context->TryCancel(); }));
-      std::jthread forwarder;
-      const absl::Cleanup close = [&] {
-        registry_.CloseSession(session);
-        session->echo()->Close();
-      };
-      v1::OpenSessionResponse greeting;
-      greeting.set_session(session->id());
-      greeting.set_attach_socket(attach_socket_);
-      greeting.set_peer_timeout_seconds(
-          std::chrono::duration<double>(registry_.peers().timeout()).count());
-      stream->Write(greeting);
-      forwarder = std::jthread([stream, echo = session->echo()] {
-        while (const std::optional<std::string> lines = echo->Pop()) {
-          v1::OpenSessionResponse response;
-          response.set_log(*lines);
-          stream->Write(response);
-        }
-      });
-      for (v1::OpenSessionRequest ignored; stream->Read(&ignored);) {
-      }
-      return absl::OkStatus();
-    });
-  }
-
- private:
-  grpc::Status Consult(ServerContext* context,
-                       absl::FunctionRef<absl::Status(ClusterLookup&)> body) {
-    return Handle(context, registry_, [&](const Caller& caller) {
-      ClusterLookup directory(registry_, caller.reach);
-      return body(directory);
-    });
-  }
-
-  absl::Status ReceiveFiles(ServerReaderWriter<v1::SendFilesResponse, v1::SendFilesRequest>& stream,
-                            const Cancelled& cancelled) {
-    v1::SendFilesRequest request;
-    if (!stream.Read(&request)) return CallCancelled();
-    ASSIGN_OR_RETURN(const auto delivery, registry_.resources().files().Begin(request, cancelled));
-    v1::SendFilesResponse wanted;
-    for (const uint32_t position : delivery->missing()) wanted.add_missing(position);
-    stream.Write(wanted);
-    while (!delivery->complete()) {
-      if (!stream.Read(&request)) return BadArgument("the stream ended before the last of them.");
-      RETURN_IF_ERROR(delivery->Add(request.chunk()));
-    }
-    v1::SendFilesResponse stored;
-    stored.set_root(delivery->tree().root());
-    stream.Write(stored);
-    return stream.Read(&request) ? BadArgument("more came than was asked for.") : absl::OkStatus();
-  }
-
-  Registry& registry_;
-  const std::string attach_socket_;
-};
+// Answers a request with one of ClusterLookup's methods.
+template <class Request, class Response>
+Async<absl::StatusOr<Response>> LookUp(
+    Registry& registry, Async<absl::StatusOr<Response>> (ClusterLookup::*method)(const Request&),
+    Request request, Reach reach) {
+  ClusterLookup lookup(registry, reach);
+  co_return co_await (lookup.*method)(request);
+}
 
 }  // namespace
 
-std::unique_ptr<grpc::Service> MakeService(Registry& registry, std::string attach_socket) {
-  return std::make_unique<Service>(registry, std::move(attach_socket));
+std::vector<RpcHandler> PublicService(ControlDispatcher& dispatcher, Registry& registry,
+                                      const std::string& attach_socket) {
+  const std::reference_wrapper state = registry;
+  auto look_up = [&]<class Request, class Response>(rpc::Method<Request, Response> method,
+                                                    auto member) {
+    return dispatcher.Unary(method, std::bind_front(LookUp<Request, Response>, state, member));
+  };
+  const auto routing = std::make_shared<RoutingContext>(registry, dispatcher.Spawner());
+  return {
+      dispatcher.Unary(rpc::kPlan, std::bind_front(Plan, state)),
+      dispatcher.Unary(rpc::kSubmit, std::bind_front(Submit, state)),
+      dispatcher.Unary(rpc::kCreateActor, std::bind_front(CreateActor, state)),
+      look_up(rpc::kTeardown, &ClusterLookup::Teardown),
+      look_up(rpc::kKillActor, &ClusterLookup::KillActor),
+      look_up(rpc::kList, &ClusterLookup::List),
+      look_up(rpc::kDescribe, &ClusterLookup::Describe),
+      look_up(rpc::kGetLogs, &ClusterLookup::GetLogs),
+      look_up(rpc::kTrace, &ClusterLookup::Trace),
+      look_up(rpc::kGetCluster, &ClusterLookup::GetCluster),
+      dispatcher.Stream(rpc::kSendFiles, std::bind_front(SendFiles, state)),
+      dispatcher.Stream(rpc::kOpenSession, std::bind_front(OpenSession, state, attach_socket)),
+      // These three do not need the control loop.
+      {rpc::kExecute.path, std::bind_front(ServeExecute, routing)},
+      {rpc::kExecuteStream.path, std::bind_front(ServeExecuteStream, routing)},
+      {rpc::kPing.path, [](const ServerCallPtr& call) { call->FinishWith(v1::PingResponse()); }},
+  };
 }
 
 }  // namespace daglane::daemon

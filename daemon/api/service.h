@@ -1,19 +1,19 @@
-// The gRPC services. Each server needs its own.
+// The handlers of the daemon's gRPC services.
 #pragma once
 
-#include <grpcpp/impl/service_type.h>
-
-#include <memory>
 #include <string>
+#include <vector>
 
+#include "daemon/api/control_dispatcher.h"
 #include "daemon/coordinator/registry.h"
 
 namespace daglane::daemon {
 
-// daglane.v1.Daglane.
-std::unique_ptr<grpc::Service> MakeService(Registry& registry, std::string attach_socket);
+// daglane.v1.Daglane. `attach_socket` is the name that local clients are told.
+std::vector<RpcHandler> PublicService(ControlDispatcher& dispatcher, Registry& registry,
+                                      const std::string& attach_socket);
 
 // daglane.internal.Peer.
-std::unique_ptr<grpc::Service> MakePeerService(Registry& registry);
+std::vector<RpcHandler> PeerService(ControlDispatcher& dispatcher, Registry& registry);
 
 }  // namespace daglane::daemon

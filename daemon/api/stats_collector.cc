@@ -11,7 +11,7 @@
 
 namespace daglane::daemon {
 
-std::vector<v1::GraphInfo> ObserveGraphs(std::span<const GraphPtr> graphs) {
+Async<std::vector<v1::GraphInfo>> ObserveGraphs(std::vector<GraphPtr> graphs) {
   std::vector<v1::GraphInfo> infos;
   // All are asked before any is waited for.
   std::vector<std::pair<std::shared_ptr<Deployment>, uint64_t>> questions;
@@ -25,36 +25,38 @@ std::vector<v1::GraphInfo> ObserveGraphs(std::span<const GraphPtr> graphs) {
   }
   const Deadline deadline = Clock::now() + kObserverPatience;
   for (size_t i = 0; i < graphs.size(); ++i) {
-    if (const auto& [deployment, serial] = questions[i]; deployment != nullptr)
-      *infos[i].mutable_stats() =
-          StatsOf(graphs[i]->plan(), deployment->Collect(serial, deadline, /*takes_events=*/false));
+    const auto& [deployment, serial] = questions[i];
+    if (deployment == nullptr) continue;
+    const std::vector<internal::Observation> observations =
+        co_await deployment->Collect(serial, deadline, /*takes_events=*/false);
+    *infos[i].mutable_stats() = StatsOf(graphs[i]->plan(), observations);
   }
-  return infos;
+  co_return infos;
 }
 
-absl::StatusOr<v1::TraceResponse> TraceGraph(GraphController& graph, uint32_t tracer, bool stop) {
-  ASSIGN_OR_RETURN(v1::TraceResponse response, graph.ClaimTrace(tracer, stop));
-  const std::shared_ptr<Deployment> deployment = graph.observable_deployment();
-  if (deployment == nullptr) return response;
+Async<absl::StatusOr<v1::TraceResponse>> TraceGraph(GraphPtr graph, uint32_t tracer, bool stop) {
+  CO_ASSIGN_OR_RETURN(v1::TraceResponse response, graph->ClaimTrace(tracer, stop));
+  const std::shared_ptr<Deployment> deployment = graph->observable_deployment();
+  if (deployment == nullptr) co_return response;
   const uint64_t serial =
       deployment->Observe(stop ? internal::Observe::TRACING_OFF : internal::Observe::TRACING_ON);
   const std::vector<internal::Observation> observations =
-      deployment->Collect(serial, Clock::now() + kObserverPatience, /*takes_events=*/true);
+      co_await deployment->Collect(serial, Clock::now() + kObserverPatience, /*takes_events=*/true);
   uint64_t dropped = response.dropped();
   for (const internal::Observation& observation : observations) {
     if (!observation.obstacle().empty())
-      return absl::ResourceExhaustedError(observation.obstacle());
+      co_return absl::ResourceExhaustedError(observation.obstacle());
     response.mutable_events()->MergeFrom(observation.trace().events());
     dropped += observation.trace().dropped();
   }
   response.set_dropped(dropped);
-  const v1::GraphStats stats = StatsOf(graph.plan(), observations);
-  response.set_is_behind(graph.Describe().state() == v1::STATE_RUNNING &&
+  const v1::GraphStats stats = StatsOf(graph->plan(), observations);
+  response.set_is_behind(graph->Describe().state() == v1::STATE_RUNNING &&
                          std::ranges::any_of(stats.actors(), [&](const v1::ActorStats& actor) {
                            return actor.activity() != v1::ActorStats::ACTIVITY_UNSPECIFIED &&
                                   actor.executions() < stats.finished();
                          }));
-  return response;
+  co_return response;
 }
 
 v1::NodeStats ObserveNode(Registry& registry) {

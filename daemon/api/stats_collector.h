@@ -5,10 +5,10 @@
 
 namespace daglane::daemon {
 
-// With their stats. A node that is silent for a second is left out of those.
-std::vector<v1::GraphInfo> ObserveGraphs(std::span<const GraphPtr> graphs);
+// Describes them, with their stats. A node that is silent for a second is left out of the stats.
+Async<std::vector<v1::GraphInfo>> ObserveGraphs(std::vector<GraphPtr> graphs);
 
-absl::StatusOr<v1::TraceResponse> TraceGraph(GraphController& graph, uint32_t tracer, bool stop);
+Async<absl::StatusOr<v1::TraceResponse>> TraceGraph(GraphPtr graph, uint32_t tracer, bool stop);
 
 v1::NodeStats ObserveNode(Registry& registry);
 

@@ -1,31 +1,29 @@
 #include "daemon/cluster/peer_connections.h"
 
-#include <iostream>
 #include <set>
 
-#include "core/base/status.h"
+#include "daemon/base/log.h"
 
 namespace daglane::daemon {
 
-std::vector<Member> PeerConnections::Members() {
-  if (alone()) return {};
-  absl::StatusOr<std::vector<Member>> listed = options_.discovery();
-  const std::scoped_lock lock(mutex_);
-  if (std::exchange(last_reading_, listed.status()) != listed.status() && !listed.ok())
-    std::cerr << absl::StrCat(
-        "daglaned: keeping the peers that it knew: ", listed.status().message(), "\n");
-  if (!listed.ok()) return members_;
+Async<std::vector<Member>> PeerConnections::Members() {
+  if (alone()) co_return members_;
+  absl::StatusOr<std::vector<Member>> listed = co_await pool_.Run(options_.discovery);
+  if (std::exchange(last_reading_, listed.status()) != listed.status() && !listed.ok()) {
+    Log(LogLevel::kWarning, "cannot list the peers, so keeping the peers that it knew",
+        {{"cause", listed.status().message()}});
+  }
+  if (!listed.ok()) co_return members_;
   members_ = *std::move(listed);
   std::erase_if(members_, [&](const Member& member) { return member.name == own_name_; });
   std::set<std::string_view> addresses;
   for (const Member& member : members_) addresses.insert(member.address);
   std::erase_if(known_, [&](const auto& entry) { return !addresses.contains(entry.first); });
-  return members_;
+  co_return members_;
 }
 
 absl::StatusOr<client::Connection> PeerConnections::Connect(const Member& member) {
   ASSIGN_OR_RETURN(client::Address address, client::Address::Parse(member.address));
-  const std::scoped_lock lock(mutex_);
   std::optional<client::Connection>& connection = known_[member.address].connection;
   if (!connection || connection->is_backing_off()) {
     connection = client::Connection(std::move(address), {.credentials = options_.credentials,
@@ -37,29 +35,29 @@ absl::StatusOr<client::Connection> PeerConnections::Connect(const Member& member
 }
 
 std::string PeerConnections::LastName(const std::string& address) const {
-  const std::scoped_lock lock(mutex_);
   const auto found = known_.find(address);
   return found == known_.end() ? "" : found->second.name;
 }
 
-void PeerConnections::Remember(const std::string& address, std::string name) {
-  const std::scoped_lock lock(mutex_);
-  known_[address].name = std::move(name);
-  known_[address].silence = absl::OkStatus();
+void PeerConnections::NoteAnswer(const std::string& address, std::string name) {
+  Known& known = known_[address];
+  if (!std::exchange(known.failure, absl::OkStatus()).ok())
+    Log(LogLevel::kInfo, "peer reachable", {{"node", name}, {"address", address}});
+  known.name = std::move(name);
+}
+
+void PeerConnections::NoteFailure(const std::string& address, absl::Status why, bool was_silent) {
+  Known& known = known_[address];
+  if (known.failure.ok())
+    Log(LogLevel::kWarning, "peer unreachable", {{"address", address}, {"cause", why.message()}});
+  known.failure = std::move(why);
+  known.silent_until = was_silent ? Clock::now() + std::chrono::seconds(1) : Deadline();
 }
 
 absl::Status PeerConnections::Silence(const std::string& address) const {
-  const std::scoped_lock lock(mutex_);
   const auto found = known_.find(address);
-  const bool recent =
-      found != known_.end() && std::chrono::steady_clock::now() < found->second.silent_until;
-  return recent ? found->second.silence : absl::OkStatus();
-}
-
-void PeerConnections::NoteSilence(const std::string& address, absl::Status why) {
-  const std::scoped_lock lock(mutex_);
-  known_[address].silence = std::move(why);
-  known_[address].silent_until = std::chrono::steady_clock::now() + std::chrono::seconds(1);
+  const bool is_recent = found != known_.end() && Clock::now() < found->second.silent_until;
+  return is_recent ? found->second.failure : absl::OkStatus();
 }
 
 }  // namespace daglane::daemon

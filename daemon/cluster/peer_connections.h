@@ -2,17 +2,17 @@
 #pragma once
 
 #include <map>
-#include <mutex>
 #include <string>
 #include <vector>
 
 #include "client/rpc/connection.h"
+#include "core/async/thread_pool.h"
 #include "core/base/crypto.h"
 #include "daemon/cluster/discovery.h"
 
 namespace daglane::daemon {
 
-// Thread-safe. It has no thread, and says nothing to a peer that no call concerns.
+// It belongs to the control loop, and says nothing to a peer that no call concerns.
 class PeerConnections {
  public:
   struct Options {
@@ -22,8 +22,8 @@ class PeerConnections {
     std::chrono::milliseconds timeout = kDefaultPeerTimeout;
   };
 
-  PeerConnections(std::string own_name, Options options)
-      : own_name_(std::move(own_name)), options_(std::move(options)) {}
+  PeerConnections(std::string own_name, Options options, const ThreadPool& pool)
+      : own_name_(std::move(own_name)), options_(std::move(options)), pool_(pool) {}
 
   const std::string& own_name() const { return own_name_; }
   // Different each time that a daemon starts.
@@ -31,8 +31,8 @@ class PeerConnections {
   bool alone() const { return options_.discovery == nullptr; }
   std::chrono::milliseconds timeout() const { return options_.timeout; }
 
-  // If the list cannot be read, this says so on standard error and gives the last one that could.
-  std::vector<Member> Members();
+  // If the list cannot be read, this logs that and gives the last one that could.
+  Async<std::vector<Member>> Members();
 
   // One that is ready to try at once, so that a daemon that has restarted need not wait.
   absl::StatusOr<client::Connection> Connect(const Member& member);
@@ -40,25 +40,28 @@ class PeerConnections {
   // Why the daemon at an address is taken to be silent, for a moment after it left a query
   // waiting.
   absl::Status Silence(const std::string& address) const;
-  void NoteSilence(const std::string& address, absl::Status why);
 
   // What the daemon at an address last called itself.
   std::string LastName(const std::string& address) const;
-  void Remember(const std::string& address, std::string name);
+
+  // These record how a query went, and log each change.
+  void NoteAnswer(const std::string& address, std::string name);
+  void NoteFailure(const std::string& address, absl::Status why, bool was_silent);
 
  private:
   struct Known {
     std::optional<client::Connection> connection;
     std::string name;
-    absl::Status silence;
-    std::chrono::steady_clock::time_point silent_until;
+    // Of the latest query.
+    absl::Status failure;
+    Deadline silent_until;
   };
 
   const std::string own_name_;
   const std::string own_id_ = RandomId();
   const Options options_;
+  const ThreadPool& pool_;
 
-  mutable std::mutex mutex_;
   std::vector<Member> members_;
   absl::Status last_reading_;
   // By address.

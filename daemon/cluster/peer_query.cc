@@ -1,23 +1,19 @@
 #include "daemon/cluster/peer_query.h"
 
-#include <grpcpp/grpcpp.h>
-
 #include <algorithm>
-#include <list>
-#include <optional>
 
-#include "core/base/status.h"
+#include "client/rpc/async_call.h"
 #include "core/base/text.h"
-#include "daglane/internal/peer.grpc.pb.h"
+#include "daemon/cluster/peer_methods.h"
 
 namespace daglane::daemon {
 namespace {
 
-bool HasActor(const internal::Inventory& inventory, std::string_view name) {
+bool HasActor(std::string_view name, const internal::Inventory& inventory) {
   return std::ranges::count(inventory.actors(), name, &v1::Placement::name) != 0;
 }
 
-bool HasGraph(const internal::Inventory& inventory, std::string_view name) {
+bool HasGraph(std::string_view name, const internal::Inventory& inventory) {
   return std::ranges::count(inventory.graphs(), name) != 0;
 }
 
@@ -29,100 +25,69 @@ std::chrono::milliseconds Patience(const PeerConnections& peers) {
 
 }  // namespace
 
-struct PeerQuery::Entry {
-  enum class Stage { kUnasked, kAsked, kReached, kFailed, kItself };
-
-  Member member;
-  // The name under which it is listed, or else the last that it gave.
-  std::string likely_name;
-  Stage stage = Stage::kUnasked;
-  int tries = 0;
-  std::chrono::system_clock::time_point deadline;
-  std::optional<Peer> peer;
-  absl::Status failure;
-
-  std::optional<grpc::ClientContext> context;
-  grpc::Status status;
-};
-
-struct PeerQuery::State {
-  grpc::CompletionQueue answers;
-  std::list<Entry> entries;
-  int awaited = 0;
-};
-
 std::string Peer::DataAddress() const {
   client::Address address = connection.address();
   address.port = static_cast<uint16_t>(inventory.data_port());
   return address.ToString();
 }
 
-PeerQuery::PeerQuery(PeerConnections& peers, Reach reach) : peers_(peers), reach_(reach) {}
-
-PeerQuery::~PeerQuery() {
-  if (state_ == nullptr) return;
-  for (Entry& entry : state_->entries) {
-    if (entry.stage == Entry::Stage::kAsked) entry.context->TryCancel();
-  }
-  state_->answers.Shutdown();
-  void* tag = nullptr;
-  for (bool ok = false; state_->answers.Next(&tag, &ok);) {
-  }
-}
-
-absl::StatusOr<const Peer*> PeerQuery::OfNode(std::string_view node) {
-  if (node == peers_.own_name()) return nullptr;
-  std::list<Entry>& entries = state().entries;
-  const auto likely = std::ranges::find(entries, node, &Entry::likely_name);
-  if (likely != entries.end()) {
-    if (likely->stage == Entry::Stage::kUnasked) Ask(*likely);
-    while (likely->stage == Entry::Stage::kAsked) Collect();
+Async<absl::StatusOr<const Peer*>> PeerQuery::OfNode(std::string node) {
+  if (node == peers_.own_name()) co_return nullptr;
+  co_await Discover();
+  const auto likely = std::ranges::find(entries_, node, &Entry::likely_name);
+  if (likely != entries_.end()) {
+    if (likely->stage == Entry::Stage::kUnasked) scope_.Spawn(Ask(*likely));
+    co_await answered_.Until([&] { return likely->stage != Entry::Stage::kAsked; });
     if (likely->stage == Entry::Stage::kReached && likely->peer->name() == node)
-      return &*likely->peer;
-    if (!likely->member.name.empty() && !likely->failure.ok()) return likely->failure;
+      co_return &*likely->peer;
+    if (!likely->member.name.empty()) CO_RETURN_IF_ERROR(likely->failure);
   }
   const Peer* found =
-      Find([&](const internal::Inventory& each) { return each.node().name() == node; });
-  if (found == nullptr && likely != entries.end()) RETURN_IF_ERROR(likely->failure);
-  return found;
+      co_await Find([&](const internal::Inventory& each) { return each.node().name() == node; });
+  if (found == nullptr && likely != entries_.end()) CO_RETURN_IF_ERROR(likely->failure);
+  co_return found;
 }
 
-const Peer* PeerQuery::WithActor(std::string_view actor) {
-  return Find([&](const internal::Inventory& each) { return HasActor(each, actor); });
+Async<const Peer*> PeerQuery::WithActor(std::string actor) {
+  return Find(std::bind_front(HasActor, std::move(actor)));
 }
 
-const Peer* PeerQuery::WithGraph(std::string_view graph) {
-  return Find([&](const internal::Inventory& each) { return HasGraph(each, graph); });
+Async<const Peer*> PeerQuery::WithGraph(std::string graph) {
+  return Find(std::bind_front(HasGraph, std::move(graph)));
 }
 
-const Peer* PeerQuery::WithName(std::string_view name) {
-  return Find([&](const internal::Inventory& each) {
-    return HasGraph(each, name) || HasActor(each, name);
+Async<const Peer*> PeerQuery::WithName(std::string name) {
+  return Find([name = std::move(name)](const internal::Inventory& each) {
+    return HasGraph(name, each) || HasActor(name, each);
   });
 }
 
-void PeerQuery::Complete() {
-  Find([](const internal::Inventory& /*each*/) { return false; });
+Async<> PeerQuery::Complete() {
+  co_await Find([](const internal::Inventory& /*each*/) { return false; });
 }
 
-const Peer* PeerQuery::Find(absl::FunctionRef<bool(const internal::Inventory&)> wanted) {
-  for (const Peer* peer : Reached()) {
-    if (wanted(peer->inventory)) return peer;
+Async<const Peer*> PeerQuery::Find(std::function<bool(const internal::Inventory&)> wanted) {
+  const Peer* found = nullptr;
+  auto is_found = [&] {
+    const std::vector<const Peer*> reached = Reached();
+    const auto match = std::ranges::find_if(reached, wanted, &Peer::inventory);
+    if (match != reached.end()) found = *match;
+    return found != nullptr;
+  };
+  if (is_found()) co_return found;
+  co_await Discover();
+  for (Entry& entry : entries_) {
+    if (entry.stage == Entry::Stage::kUnasked) scope_.Spawn(Ask(entry));
   }
-  for (Entry& entry : state().entries) {
-    if (entry.stage == Entry::Stage::kUnasked) Ask(entry);
-  }
-  while (state_->awaited != 0) {
-    const Entry& entry = Collect();
-    if (entry.stage == Entry::Stage::kReached && wanted(entry.peer->inventory)) return &*entry.peer;
-  }
-  return nullptr;
+  co_await answered_.Until([&] {
+    return is_found() || std::ranges::count(entries_, Entry::Stage::kAsked, &Entry::stage) == 0;
+  });
+  co_return found;
 }
 
 std::vector<const Peer*> PeerQuery::Reached() const {
   std::vector<const Peer*> reached;
-  if (state_ == nullptr) return reached;
-  for (const Entry& entry : state_->entries) {
+  for (const Entry& entry : entries_) {
     if (entry.stage == Entry::Stage::kReached) reached.push_back(&*entry.peer);
   }
   return reached;
@@ -130,8 +95,7 @@ std::vector<const Peer*> PeerQuery::Reached() const {
 
 std::vector<v1::Node> PeerQuery::Nodes() const {
   std::vector<v1::Node> nodes;
-  if (state_ == nullptr) return nodes;
-  for (const Entry& entry : state_->entries) {
+  for (const Entry& entry : entries_) {
     if (entry.stage == Entry::Stage::kReached) {
       nodes.push_back(entry.peer->inventory.node());
     } else if (entry.stage == Entry::Stage::kFailed) {
@@ -153,71 +117,61 @@ absl::Status PeerQuery::Qualify(const absl::Status& status) const {
                                       " could not be asked: ", nodes[0].why_unreachable())};
 }
 
-PeerQuery::State& PeerQuery::state() {
-  if (state_ != nullptr) return *state_;
-  state_ = std::make_unique<State>();
-  if (reach_ == Reach::kThisNode) return *state_;
-  for (Member& member : peers_.Members()) {
-    Entry& entry = state_->entries.emplace_back();
+Async<> PeerQuery::Discover() {
+  if (reach_ == Reach::kThisNode || std::exchange(has_discovered_, true)) co_return;
+  std::vector<Member> members = co_await peers_.Members();
+  for (Member& member : members) {
+    Entry& entry = entries_.emplace_back();
     entry.likely_name = member.name.empty() ? peers_.LastName(member.address) : member.name;
     entry.member = std::move(member);
   }
-  return *state_;
 }
 
-void PeerQuery::Ask(Entry& entry) {
-  const absl::StatusOr<client::Connection> connection = peers_.Connect(entry.member);
-  if (!connection.ok()) {
-    entry.stage = Entry::Stage::kFailed;
-    entry.failure = absl::UnavailableError("node " + Quote(entry.likely_name) + " has no address.");
-    return;
-  }
-  if (skips_silent_) entry.failure = peers_.Silence(entry.member.address);
-  if (!entry.failure.ok()) {
-    entry.stage = Entry::Stage::kFailed;
-    return;
-  }
-  if (entry.tries++ == 0) entry.deadline = std::chrono::system_clock::now() + Patience(peers_);
-  Peer& peer = entry.peer.emplace(
-      entry.likely_name.empty() ? *connection : connection->ToNode(entry.likely_name));
-  grpc::ClientContext& context = entry.context.emplace();
-  connection->Prepare(context);
-  context.set_deadline(entry.deadline);
-  internal::Peer::Stub(connection->channel())
-      .AsyncSurvey(&context, {}, &state_->answers)
-      ->Finish(&peer.inventory, &entry.status, &entry);
+Async<> PeerQuery::Ask(Entry& entry) {
+  const std::string& address = entry.member.address;
+  entry.stage = Entry::Stage::kFailed;
+  if (skips_silent_) entry.failure = peers_.Silence(address);
+  if (!entry.failure.ok()) co_return;
+
   entry.stage = Entry::Stage::kAsked;
-  ++state_->awaited;
-}
-
-const PeerQuery::Entry& PeerQuery::Collect() {
-  void* tag = nullptr;
-  bool ok = false;
-  state_->answers.Next(&tag, &ok);
-  --state_->awaited;
-  Entry& entry = *static_cast<Entry*>(tag);
-  Peer& peer = *entry.peer;
-  if (entry.status.error_code() == grpc::UNAVAILABLE && entry.tries == 1) {
-    // The connection may have been to a daemon that has since restarted.
-    Ask(entry);
-  } else if (entry.status.ok() && peer.inventory.daemon() == peers_.own_id()) {
+  const Deadline start = Clock::now();
+  absl::StatusOr<Peer> peer = co_await Survey(entry);
+  answered_.NotifyAll();
+  if (peer.ok() && peer->inventory.daemon() == peers_.own_id()) {
     entry.stage = Entry::Stage::kItself;
-  } else if (entry.failure = Check(entry); !entry.failure.ok()) {
-    entry.stage = Entry::Stage::kFailed;
-    if (entry.deadline - std::chrono::system_clock::now() < Patience(peers_) / 2)
-      peers_.NoteSilence(entry.member.address, entry.failure);
-  } else {
-    entry.stage = Entry::Stage::kReached;
-    peer.connection = peer.connection.ToNode(peer.name());
-    peers_.Remember(entry.member.address, peer.name());
+    co_return;
   }
-  return entry;
+  entry.failure = peer.ok() ? CheckName(entry, *peer) : peer.status();
+  entry.stage = entry.failure.ok() ? Entry::Stage::kReached : Entry::Stage::kFailed;
+  if (entry.failure.ok()) {
+    peers_.NoteAnswer(address, peer->name());
+    entry.peer = *std::move(peer);
+  } else if (!address.empty()) {
+    peers_.NoteFailure(address, entry.failure, Clock::now() - start > Patience(peers_) / 2);
+  }
 }
 
-absl::Status PeerQuery::Check(const Entry& entry) const {
-  const Peer& peer = *entry.peer;
-  const absl::Status answered = peer.connection.Convert(entry.status, *entry.context);
-  if (!answered.ok()) return absl::UnavailableError(answered.message());
+Async<absl::StatusOr<Peer>> PeerQuery::Survey(const Entry& entry) {
+  const Deadline deadline = Clock::now() + Patience(peers_);
+  const internal::Nothing request;
+  absl::Status failure;
+  // The first try may be on a connection to a daemon that has since restarted.
+  for (int tries = 0; tries < 2 && Clock::now() < deadline; ++tries) {
+    const absl::StatusOr<client::Connection> connection = peers_.Connect(entry.member);
+    if (!connection.ok())
+      co_return absl::UnavailableError("node " + Quote(entry.likely_name) + " has no address.");
+    const client::Connection named =
+        entry.likely_name.empty() ? *connection : connection->ToNode(entry.likely_name);
+    const auto limit = std::chrono::ceil<std::chrono::milliseconds>(deadline - Clock::now());
+    absl::StatusOr<internal::Inventory> answer =
+        co_await rpc::Call(named, rpc::kSurvey, request, limit);
+    if (answer.ok()) co_return Peer{connection->ToNode(answer->node().name()), *std::move(answer)};
+    failure = answer.status();
+  }
+  co_return absl::UnavailableError(failure.message());
+}
+
+absl::Status PeerQuery::CheckName(const Entry& entry, const Peer& peer) const {
   const std::string& listed = entry.member.name;
   const std::string claim =
       absl::StrCat("the daemon at ", entry.member.address, " calls its node ", Quote(peer.name()));

@@ -1,136 +1,126 @@
 #include "daemon/coordinator/feeder_handle.h"
 
 #include <limits>
-#include <thread>
 
-#include "core/base/status.h"
+#include "core/value/error_value.h"
+#include "feeder/channel_backend.h"
 
 namespace daglane::daemon {
 namespace {
 
-class DaemonFeederHandle final : public FeederHandle {
- public:
-  DaemonFeederHandle(const v1::Plan& plan, std::shared_ptr<client::ExecutionOrder> execution_order,
-                     Listener listener)
-      : plan_(plan), execution_order_(std::move(execution_order)), listener_(std::move(listener)) {}
+// Each stream bounds what it holds instead, so that one that stalls fails no other.
+client::Signature WithoutFetchLimit(client::Signature signature) {
+  signature.max_unfetched_bytes = std::numeric_limits<uint64_t>::max();
+  return signature;
+}
 
-  absl::Status Connect(uint32_t wiring, WiredPart::Process ends) override {
+}  // namespace
+
+DaemonFeederHandle::DaemonFeederHandle(std::shared_ptr<const v1::Plan> plan,
+                                       const EventLoop& data_loop,
+                                       std::shared_ptr<client::ExecutionOrder> execution_order,
+                                       Listener listener)
+    : plan_(std::move(plan)),
+      execution_order_(std::move(execution_order)),
+      listener_(std::move(listener)),
+      queue_(std::make_shared<ExecutionQueue>(data_loop,
+                                              WithoutFetchLimit(client::Signature::Of(*plan_)))) {}
+
+Async<absl::Status> DaemonFeederHandle::Connect(uint32_t deployment, WiredPart::Process ends) {
+  const client::ChannelBackendOptions options{execution_order_, deployment, listener_.on_limit};
+  auto open = [plan = plan_, signature = queue_->signature(), ends = std::move(ends),
+               options](std::shared_ptr<client::Feeder>& feeder) -> absl::Status {
     std::vector<UniqueFd> fds;
     for (const int fd : ends.descriptors.fds) {
       ASSIGN_OR_RETURN(fds.emplace_back(), DuplicateFd(fd));
     }
-    client::Signature signature = client::Signature::Of(plan_);
-    // Each stream bounds what it holds instead, so that one that stalls fails no other.
-    signature.max_unfetched_bytes = std::numeric_limits<uint64_t>::max();
-    return client::FeedThroughChannels(std::move(signature), plan_, ends.wiring, std::move(fds),
-                                       {execution_order_, wiring, listener_.on_limit}, feeder_);
-  }
-
-  absl::Status Suspend(const Value& error) override {
-    feeder_->Suspend(error);
-    return absl::OkStatus();
-  }
-
-  absl::Status Drain(const Value& error) override {
-    drainer_ = std::jthread([this, error] {
-      feeder_->Drain(error, kNever);
-      listener_.on_drained();
-    });
-    return absl::OkStatus();
-  }
-
-  void Close(const Value& error) override {
-    if (feeder_ != nullptr) feeder_->Close(error);
-  }
-
-  std::shared_ptr<client::Feeder> feeder() const override { return feeder_; }
-
- private:
-  const v1::Plan& plan_;
-  const std::shared_ptr<client::ExecutionOrder> execution_order_;
-  const Listener listener_;
-  std::shared_ptr<client::Feeder> feeder_;
-  std::jthread drainer_;
-};
-
-class ClientFeederHandle final : public FeederHandle {
- public:
-  explicit ClientFeederHandle(Listener listener) : listener_(std::move(listener)) {}
-  ~ClientFeederHandle() override { link_.Shutdown(); }
-
-  absl::Status Connect(uint32_t wiring, WiredPart::Process ends) override {
-    update_.set_deployment(wiring);
-    *update_.mutable_wiring() = std::move(ends.wiring);
-    unclaimed_ = std::move(ends.descriptors);
-    return link_.fd() < 0 ? absl::OkStatus() : HandOver();
-  }
-
-  bool Attach(ControlSocket& client) override {
-    if (!unclaimed_) return false;
-    link_ = std::move(client);
-    // A client that cannot take them has gone, and its session is ending.
-    HandOver().IgnoreError();
-    reader_ = std::jthread(&ClientFeederHandle::ReadFeederMessages, this);
-    return true;
-  }
-
-  void NoteJoined() override { link_.Send("").IgnoreError(); }
-
-  absl::Status Suspend(const Value& error) override {
-    internal::GraphUpdate update;
-    update.set_restarting(true);
-    return link_.Send(update.SerializeAsString(), error);
-  }
-
-  absl::Status Drain(const Value& error) override {
-    internal::GraphUpdate update;
-    update.set_draining(true);
-    return link_.Send(update.SerializeAsString(), error);
-  }
-
-  void Close(const Value& error) override {
-    unclaimed_.reset();
-    link_.Send("", error).IgnoreError();
-    link_.Shutdown();
-  }
-
- private:
-  absl::Status HandOver() {
-    const std::optional<Descriptors> ends = std::exchange(unclaimed_, std::nullopt);
-    return link_.Send(std::exchange(update_, {}).SerializeAsString(), {},
-                      ends.value_or(Descriptors()).fds);
-  }
-
-  void ReadFeederMessages() const {
-    while (true) {
-      const absl::StatusOr<Frame> frame = link_.Receive();
-      internal::FeederMessage feeder_message;
-      // A client must not be left writing to a socket that nobody reads.
-      if (!frame.ok() || !feeder_message.ParseFromString(frame->message)) return link_.Shutdown();
-      feeder_message.has_limit() ? listener_.on_limit(feeder_message.limit())
-                                 : listener_.on_drained();
-    }
-  }
-
-  const Listener listener_;
-  // Until the client takes them.
-  internal::GraphUpdate update_;
-  std::optional<Descriptors> unclaimed_;
-  ControlSocket link_;
-  std::jthread reader_;
-};
-
-}  // namespace
-
-std::unique_ptr<FeederHandle> MakeDaemonFeederHandle(
-    const v1::Plan& plan, std::shared_ptr<client::ExecutionOrder> execution_order,
-    FeederHandle::Listener listener) {
-  return std::make_unique<DaemonFeederHandle>(plan, std::move(execution_order),
-                                              std::move(listener));
+    return client::FeedThroughChannels(signature, *plan, ends.wiring, std::move(fds), options,
+                                       feeder);
+  };
+  const Future<absl::Status> connected;
+  queue_->Connect(std::move(open), connected.Setter());
+  co_await connected.Wait();
+  co_return connected.value();
 }
 
-std::unique_ptr<FeederHandle> MakeClientFeederHandle(FeederHandle::Listener listener) {
-  return std::make_unique<ClientFeederHandle>(std::move(listener));
+void DaemonFeederHandle::Close(const Value& error) {
+  queue_->Close(error, [set = closed_.Setter()] { set(true); });
+}
+
+void ClientFeederHandle::OnMessage(const internal::FeederMessage& message,
+                                   const std::shared_ptr<AsyncControlSocket>& socket) {
+  if (message.has_limit()) return listener_.on_limit(message.limit());
+  if (message.drained()) return listener_.on_drained();
+  socket_ = socket;
+  wants_wiring_ = true;
+  Update();
+}
+
+Async<absl::Status> ClientFeederHandle::Connect(uint32_t deployment, WiredPart::Process ends) {
+  deployment_ = deployment;
+  ends_ = std::move(ends);
+  Update();
+  co_return absl::OkStatus();
+}
+
+void ClientFeederHandle::NoteJoined() {
+  joined_ = true;
+  Update();
+}
+
+void ClientFeederHandle::Suspend(const Value& error) {
+  ends_.reset();
+  joined_ = false;
+  internal::GraphUpdate update;
+  update.set_restarting(true);
+  if (std::exchange(has_wiring_, false)) Send(update, error);
+}
+
+// A client that has no channels has nothing in flight.
+void ClientFeederHandle::Drain(const Value& error) {
+  internal::GraphUpdate update;
+  update.set_draining(true);
+  has_wiring_ && !socket_.expired() ? Send(update, error) : listener_.on_drained();
+}
+
+void ClientFeederHandle::Close(const Value& error) {
+  ends_.reset();
+  end_error_ = error;
+  Update();
+}
+
+void ClientFeederHandle::Update() {
+  const std::shared_ptr<AsyncControlSocket> socket = socket_.lock();
+  if (socket == nullptr) return;
+  if (IsError(end_error_)) return socket->Send(EndedUpdate(instance_, end_error_));
+  if (wants_wiring_ && ends_) {
+    internal::GraphUpdate update;
+    update.set_deployment(deployment_);
+    *update.mutable_wiring() = std::move(ends_->wiring);
+    Send(std::move(update), {}, std::move(ends_->descriptors));
+    ends_.reset();
+    wants_wiring_ = false;
+    has_wiring_ = true;
+  }
+  if (has_wiring_ && std::exchange(joined_, false)) {
+    internal::GraphUpdate update;
+    update.set_joined(true);
+    Send(update);
+  }
+}
+
+void ClientFeederHandle::Send(internal::GraphUpdate update, const Value& value,
+                              Descriptors descriptors) {
+  update.set_instance(instance_);
+  if (const std::shared_ptr<AsyncControlSocket> socket = socket_.lock())
+    socket->Send(OutgoingFrame(update.SerializeAsString(), value, std::move(descriptors)));
+}
+
+OutgoingFrame EndedUpdate(uint32_t instance, const Value& error) {
+  internal::GraphUpdate update;
+  update.set_instance(instance);
+  update.set_ended(true);
+  return OutgoingFrame(update.SerializeAsString(), error);
 }
 
 }  // namespace daglane::daemon

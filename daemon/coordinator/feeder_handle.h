@@ -1,46 +1,99 @@
-// A graph's feeder, as the daemon that accepted the graph sees it: in a client that attaches to the
-// channels, or in the daemon itself.
+// A graph's feeder, as the daemon that accepted the graph sees it. The feeder is either in a client
+// that attaches to the channels, or in the daemon itself.
 #pragma once
 
 #include <functional>
 #include <memory>
 
+#include "core/async/future.h"
+#include "daemon/coordinator/execution_queue.h"
 #include "daemon/node/channel_factory.h"
-#include "feeder/channel_backend.h"
+#include "feeder/execution_order.h"
+#include "transport/ipc/async_control_socket.h"
 
 namespace daglane::daemon {
 
-// One thread at a time calls it. Only the destructor waits for long.
+// It belongs to the control loop.
 class FeederHandle {
  public:
-  // They may be called from any thread, until the handle is destroyed.
+  // Any thread may call these, at any time.
   struct Listener {
-    // It must take no lock that is held while the handle is called.
-    std::function<void(const internal::Limit&)> on_limit;
+    std::function<void(internal::Limit)> on_limit;
     std::function<void()> on_drained;
   };
 
   virtual ~FeederHandle() = default;
 
   // Gives the feeder its ends: at the start, and after each Suspend.
-  virtual absl::Status Connect(uint32_t wiring, WiredPart::Process ends) = 0;
+  virtual Async<absl::Status> Connect(uint32_t deployment, WiredPart::Process ends) = 0;
   // The ranks have joined their communicators.
-  virtual void NoteJoined() {}
-  // These are as the Feeder's. The first two fail if a client has yet to attach, or has gone.
-  virtual absl::Status Suspend(const Value& error) = 0;
-  virtual absl::Status Drain(const Value& error) = 0;
+  virtual void NoteJoined() = 0;
+  // These are as the Feeder's.
+  virtual void Suspend(const Value& error) = 0;
+  virtual void Drain(const Value& error) = 0;
   virtual void Close(const Value& error) = 0;
-
-  // Null unless it is in the daemon.
-  virtual std::shared_ptr<client::Feeder> feeder() const { return nullptr; }
-  // Takes the link of a client that is to feed the graph, unless there is one already.
-  virtual bool Attach(ControlSocket& /*client*/) { return false; }
+  // Requires Close. Returns once the daemon holds none of the feeder's channels.
+  virtual Async<> Join() = 0;
 };
 
-// `plan` must outlive it.
-std::unique_ptr<FeederHandle> MakeDaemonFeederHandle(
-    const v1::Plan& plan, std::shared_ptr<client::ExecutionOrder> execution_order,
-    FeederHandle::Listener listener);
-std::unique_ptr<FeederHandle> MakeClientFeederHandle(FeederHandle::Listener listener);
+class DaemonFeederHandle final : public FeederHandle {
+ public:
+  DaemonFeederHandle(std::shared_ptr<const v1::Plan> plan, const EventLoop& data_loop,
+                     std::shared_ptr<client::ExecutionOrder> execution_order, Listener listener);
+
+  const std::shared_ptr<ExecutionQueue>& queue() const { return queue_; }
+
+  Async<absl::Status> Connect(uint32_t deployment, WiredPart::Process ends) override;
+  void NoteJoined() override {}
+  void Suspend(const Value& error) override { queue_->Suspend(error); }
+  void Drain(const Value& error) override { queue_->Drain(error, listener_.on_drained); }
+  void Close(const Value& error) override;
+  Async<> Join() override { co_await closed_.Wait(); }
+
+ private:
+  const std::shared_ptr<const v1::Plan> plan_;
+  const std::shared_ptr<client::ExecutionOrder> execution_order_;
+  const Listener listener_;
+  const std::shared_ptr<ExecutionQueue> queue_;
+  const Future<bool> closed_;
+};
+
+// Nothing here waits for the client, so one that is paused holds up only itself.
+class ClientFeederHandle final : public FeederHandle {
+ public:
+  ClientFeederHandle(uint32_t instance, Listener listener)
+      : instance_(instance), listener_(std::move(listener)) {}
+
+  // `socket` is the one on which the message came.
+  void OnMessage(const internal::FeederMessage& message,
+                 const std::shared_ptr<AsyncControlSocket>& socket);
+
+  Async<absl::Status> Connect(uint32_t deployment, WiredPart::Process ends) override;
+  void NoteJoined() override;
+  void Suspend(const Value& error) override;
+  void Drain(const Value& error) override;
+  void Close(const Value& error) override;
+  Async<> Join() override { co_return; }
+
+ private:
+  // Tells the client whatever it is now ready to hear.
+  void Update();
+  void Send(internal::GraphUpdate update, const Value& value = {}, Descriptors descriptors = {});
+
+  const uint32_t instance_;
+  const Listener listener_;
+  // It is empty until the client first asks for a wiring.
+  std::weak_ptr<AsyncControlSocket> socket_;
+  bool wants_wiring_ = false;
+  bool has_wiring_ = false;
+  // What the client has yet to be sent.
+  uint32_t deployment_ = 0;
+  std::optional<WiredPart::Process> ends_;
+  bool joined_ = false;
+  Value end_error_;
+};
+
+// The update that tells a client that its graph has ended.
+OutgoingFrame EndedUpdate(uint32_t instance, const Value& error);
 
 }  // namespace daglane::daemon

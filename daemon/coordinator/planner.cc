@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "core/base/status.h"
 #include "core/graph_file/graph_file.h"
 #include "scheduler/compile.h"
 
@@ -11,15 +10,8 @@ namespace {
 
 using scheduler::Environment;
 
-// A lone actor is no graph's first, so its errors start with one of its own fields, if any.
-absl::Status WithoutActorPath(const absl::Status& status) {
-  std::string_view message = status.message();
-  if (message.starts_with("actors[0]")) message.remove_prefix(message.find_first_not_of(".: ", 9));
-  return {status.code(), message};
-}
-
-bool WantsAnyGpu(const v1::ActorDef& def) {
-  return def.node().empty() && (def.num_gpus() > 0 || !def.gpu_ids().empty());
+bool WantsAnyGpu(const v1::ActorDef* def) {
+  return def->node().empty() && (def->num_gpus() > 0 || !def->gpu_ids().empty());
 }
 
 Environment EnvironmentOf(const NodeResources& resources, const PeerQuery& peer_query) {
@@ -32,52 +24,68 @@ Environment EnvironmentOf(const NodeResources& resources, const PeerQuery& peer_
   return environment;
 }
 
-// What is nowhere is left for the compiler to complain of.
-absl::Status ReachNodeOf(const v1::ActorDef& actor, const NodeResources& resources,
-                         PeerQuery& peer_query) {
+// An unknown actor or node is skipped here; the compiler reports it.
+Async<absl::Status> ReachNodeOf(const v1::ActorDef& actor, const NodeResources& resources,
+                                PeerQuery& peer_query) {
   if (actor.has_existing() && !resources.actors().Find(actor.existing()).ok())
-    peer_query.WithActor(actor.existing());
-  return actor.node().empty() ? absl::OkStatus() : peer_query.OfNode(actor.node()).status();
+    co_await peer_query.WithActor(actor.existing());
+  if (actor.node().empty()) co_return absl::OkStatus();
+  const absl::StatusOr<const Peer*> peer = co_await peer_query.OfNode(actor.node());
+  co_return peer.status();
 }
 
-template <class Actors, class Compile>
-auto CompileForPeers(const Actors& actors, const NodeResources& resources, PeerQuery& peer_query,
-                     const Compile& compile) -> decltype(compile(Environment())) {
-  for (const v1::ActorDef& actor : actors)
-    RETURN_IF_ERROR(ReachNodeOf(actor, resources, peer_query));
-  auto result = compile(EnvironmentOf(resources, peer_query));
+template <class Result>
+Async<absl::StatusOr<Result>> CompileForPeers(
+    std::vector<const v1::ActorDef*> actors, const NodeResources& resources, PeerQuery& peer_query,
+    std::function<absl::StatusOr<Result>(Environment)> compile) {
+  for (const v1::ActorDef* actor : actors)
+    CO_RETURN_IF_ERROR(co_await ReachNodeOf(*actor, resources, peer_query));
+  auto compile_on_pool = [&] {
+    return resources.threads().pool().Run(
+        std::bind_front(compile, EnvironmentOf(resources, peer_query)));
+  };
+  absl::StatusOr<Result> result = co_await compile_on_pool();
   if (!result.ok() && std::ranges::any_of(actors, WantsAnyGpu)) {
-    peer_query.Complete();
-    result = compile(EnvironmentOf(resources, peer_query));
+    co_await peer_query.Complete();
+    result = co_await compile_on_pool();
   }
-  if (!result.ok()) return peer_query.Qualify(result.status());
-  return result;
+  if (!result.ok()) co_return peer_query.Qualify(result.status());
+  co_return result;
+}
+
+absl::StatusOr<v1::Plan> Compile(const std::shared_ptr<const v1::GraphDef>& def,
+                                 bool skip_missing_files, Environment environment) {
+  ASSIGN_OR_RETURN(environment.file_types, client::InspectConstantFiles(*def, skip_missing_files));
+  return scheduler::Compile(*def, environment);
 }
 
 }  // namespace
 
-absl::StatusOr<v1::Plan> PlanGraph(const v1::GraphDef& def, const NodeResources& resources,
-                                   PeerQuery& peer_query) {
-  ASSIGN_OR_RETURN(const auto types, client::InspectConstantFiles(def, /*skip_missing=*/false));
-  return CompileForPeers(def.actors(), resources, peer_query, [&](Environment environment) {
-    environment.file_types = types;
-    return scheduler::Compile(def, environment);
-  });
+Async<absl::StatusOr<v1::Plan>> PlanGraph(std::shared_ptr<const v1::GraphDef> def,
+                                          const NodeResources& resources, PeerQuery& peer_query) {
+  std::vector<const v1::ActorDef*> actors(def->actors().pointer_begin(),
+                                          def->actors().pointer_end());
+  return CompileForPeers<v1::Plan>(
+      std::move(actors), resources, peer_query,
+      std::bind_front(Compile, std::move(def), /*skip_missing_files=*/false));
 }
 
-absl::StatusOr<v1::Plan> PlanGraph(const v1::GraphDef& def, const NodeResources& resources,
-                                   const v1::Cluster& cluster) {
-  ASSIGN_OR_RETURN(auto types, client::InspectConstantFiles(def, /*skip_missing=*/true));
-  return scheduler::Compile(def, {cluster, resources.actors().Residents(), std::move(types)});
+Async<absl::StatusOr<v1::Plan>> PlanGraph(std::shared_ptr<const v1::GraphDef> def,
+                                          const NodeResources& resources,
+                                          const v1::Cluster& cluster) {
+  return resources.threads().pool().Run(
+      std::bind_front(Compile, std::move(def), /*skip_missing_files=*/true,
+                      Environment{cluster, resources.actors().Residents()}));
 }
 
-absl::StatusOr<v1::Placement> PlaceActor(const v1::ActorDef& def, const NodeResources& resources,
-                                         PeerQuery& peer_query) {
-  absl::StatusOr<v1::Placement> placement = CompileForPeers(
-      std::span(&def, 1), resources, peer_query,
-      [&](const Environment& environment) { return scheduler::PlaceActor(def, environment); });
-  if (!placement.ok()) return WithoutActorPath(placement.status());
-  return placement;
+Async<absl::StatusOr<v1::Placement>> PlaceActor(std::shared_ptr<const v1::ActorDef> def,
+                                                const NodeResources& resources,
+                                                PeerQuery& peer_query) {
+  const v1::ActorDef* actor = def.get();
+  return CompileForPeers<v1::Placement>({actor}, resources, peer_query,
+                                        [def = std::move(def)](const Environment& environment) {
+                                          return scheduler::PlaceActor(*def, environment);
+                                        });
 }
 
 }  // namespace daglane::daemon

@@ -1,12 +1,12 @@
 #include "daemon/coordinator/registry.h"
 
 #include <ranges>
-#include <thread>
 
 #include "absl/cleanup/cleanup.h"
-#include "client/rpc/file_upload.h"
-#include "core/base/status.h"
-#include "core/base/text.h"
+#include "core/value/error_value.h"
+#include "daemon/base/log.h"
+#include "daemon/base/memory_trimmer.h"
+#include "daemon/cluster/peer_upload.h"
 #include "daemon/coordinator/planner.h"
 
 namespace daglane::daemon {
@@ -25,27 +25,39 @@ absl::Status NameTaken(std::string_view graph) {
 
 // No lock spans the cluster, so two daemons may give away the same GPU. The node that has it
 // refuses the later, which then plans again.
-template <class Attempt>
-auto UntilUncontested(const Attempt& attempt) -> decltype(attempt()) {
+template <class Result>
+Async<absl::StatusOr<Result>> UntilUncontested(
+    std::function<Async<absl::StatusOr<Result>>()> attempt) {
   constexpr uint32_t kMostTries = 64;
   for (uint32_t tries = 1;; ++tries) {
-    auto result = attempt();
-    if (!absl::IsOutOfRange(result.status())) return result;
-    if (tries == kMostTries) return absl::ResourceExhaustedError(result.status().message());
-    std::this_thread::sleep_for(std::chrono::milliseconds(RandomNumber() % (4 * tries)));
+    absl::StatusOr<Result> result = co_await attempt();
+    if (!absl::IsOutOfRange(result.status())) co_return result;
+    if (tries == kMostTries) co_return absl::ResourceExhaustedError(result.status().message());
+    co_await Sleep(std::chrono::milliseconds(RandomNumber() % (4 * tries)));
   }
 }
 
-absl::StatusOr<v1::ActorInfo> CreateActorOn(const Peer& peer, v1::CreateActorRequest request,
-                                            const SessionPtr& session, const Cancelled& cancelled) {
-  request.mutable_actor()->set_node(peer.name());
-  client::FileUpload upload;
-  upload.Add(*request.mutable_actor());
-  ASSIGN_OR_RETURN(*request.mutable_files(), upload.Send(peer.rpc(), cancelled));
+Async<absl::StatusOr<v1::ActorInfo>> CreateActorOn(const Peer& peer,
+                                                   const v1::CreateActorRequest& original,
+                                                   SessionPtr session, const ThreadPool& pool) {
+  const auto request = std::make_shared<v1::CreateActorRequest>(original);
+  request->mutable_actor()->set_node(peer.name());
+  PeerUpload upload(request);
+  upload.Add(*request->mutable_actor());
+  CO_ASSIGN_OR_RETURN(*request->mutable_files(), co_await upload.Send(peer.connection, pool));
   if (session != nullptr) {
-    ASSIGN_OR_RETURN(*request.mutable_session(), session->ProxyOn(peer));
+    CO_ASSIGN_OR_RETURN(*request->mutable_session(), co_await session->ProxyOn(peer));
   }
-  return peer.rpc().CreateActor(request, cancelled);
+  CO_ASSIGN_OR_RETURN(
+      const v1::CreateActorResponse response,
+      co_await rpc::Call(peer.connection, rpc::kCreateActor, *request, rpc::kStartLimit));
+  co_return response.actor();
+}
+
+Async<> JoinSession(SessionPtr session, Registry::Completion disposed, Registry::Completion done) {
+  co_await disposed.Wait();
+  co_await session->Join();
+  done.Set(true);
 }
 
 }  // namespace
@@ -57,88 +69,83 @@ internal::Inventory Registry::TakeInventory() const {
   if (const DataListener* port = resources_.data_listener()) inventory.set_data_port(port->port());
   for (v1::Placement& resident : resources_.actors().Residents())
     *inventory.add_actors() = std::move(resident);
-  for (const GraphPtr& graph : Graphs()) inventory.add_graphs(graph->name());
+  for (const std::string& graph : std::views::keys(graphs_)) inventory.add_graphs(graph);
   return inventory;
 }
 
 absl::StatusOr<SessionPtr> Registry::OpenSession(std::function<void()> interrupt) {
+  RETURN_IF_ERROR(gate_->CheckOpen());
   auto session = std::make_shared<Session>();
-  const std::scoped_lock lock(mutex_);
-  RETURN_IF_ERROR(Owner("").status());
   sessions_[session->id()] = {session, std::move(interrupt)};
   return session;
 }
 
 void Registry::InterruptSession(std::string_view id) {
-  const std::scoped_lock lock(mutex_);
   if (const auto found = sessions_.find(id); found != sessions_.end()) found->second.interrupt();
 }
 
 absl::StatusOr<SessionPtr> Registry::FindSession(std::string_view id) const {
-  const std::scoped_lock lock(mutex_);
-  return Owner(id);
-}
-
-absl::StatusOr<SessionPtr> Registry::Owner(std::string_view id) const {
-  if (stopping_)
-    return absl::UnavailableError("the daemon of node " + Quote(name()) + " is stopping.");
+  RETURN_IF_ERROR(gate_->CheckOpen());
   if (id.empty()) return nullptr;
   const auto found = sessions_.find(id);
   if (found == sessions_.end()) return Session::Ended();
   return found->second.session;
 }
 
-void Registry::CloseSession(const SessionPtr& session) {
-  {
-    const std::scoped_lock lock(mutex_);
-    sessions_.erase(session->id());
-  }
+Registry::Completion Registry::CloseSession(const SessionPtr& session) {
+  sessions_.erase(session->id());
   std::vector<GraphPtr> graphs = Graphs();
   std::erase_if(graphs, [&](const GraphPtr& graph) { return graph->session() != session; });
-  constexpr std::string_view kWhy = ", because its client has gone";
-  for (const GraphPtr& graph : graphs) graph->TearDown(kWhy);
-  Dispose(graphs, kWhy, session->Close());
-  session->Join();
+  Completion done;
+  disposals_.Spawn(JoinSession(
+      session, Dispose(std::move(graphs), ", because its client has gone", session->Close()), done));
+  return done;
 }
 
-absl::StatusOr<GraphPtr> Registry::Submit(const v1::GraphDef& def, const v1::SubmitRequest& request,
-                                          const Caller& caller) {
-  if (request.session().empty() && def.name().empty())
-    return BadGraph("name", "a graph needs a name to be published.");
+Async<absl::StatusOr<GraphPtr>> Registry::Submit(std::shared_ptr<const v1::GraphDef> def,
+                                                 const v1::SubmitRequest& request, Reach reach) {
+  if (request.session().empty() && def->name().empty())
+    co_return BadGraph("name", "a graph needs a name to be published.");
   if (request.session().empty() && request.attach())
-    return BadArgument("the daemon feeds a published graph, so nobody can attach to it.");
-  return UntilUncontested([&] { return TrySubmit(def, request, caller); });
+    co_return BadArgument("the daemon feeds a published graph, so nobody can attach to it.");
+  co_return co_await UntilUncontested<GraphPtr>([&] { return TrySubmit(def, request, reach); });
 }
 
-absl::StatusOr<GraphPtr> Registry::TrySubmit(const v1::GraphDef& def,
-                                             const v1::SubmitRequest& request,
-                                             const Caller& caller) {
-  PeerQuery peer_query(peers_, caller.reach);
-  ASSIGN_OR_RETURN(v1::Plan plan, PlanGraph(def, resources_, peer_query));
-  const bool published = request.session().empty();
-  if (published && peer_query.WithGraph(def.name()) != nullptr) return NameTaken(def.name());
+Async<absl::StatusOr<GraphPtr>> Registry::TrySubmit(std::shared_ptr<const v1::GraphDef> def,
+                                                    const v1::SubmitRequest& request, Reach reach) {
+  PeerQuery peer_query(peers_, reach);
+  CO_ASSIGN_OR_RETURN(v1::Plan plan, co_await PlanGraph(def, resources_, peer_query));
+  const bool is_published = request.session().empty();
+  if (is_published) {
+    const Peer* holder = co_await peer_query.WithGraph(def->name());
+    if (holder != nullptr) co_return NameTaken(def->name());
+  }
   const std::string name =
-      published ? def.name() : MakeName(def.name().empty() ? "graph" : def.name());
-  ASSIGN_OR_RETURN(GraphPtr graph, Register(name, std::move(plan), request));
-  absl::Cleanup undo = [&] { Dispose({&graph, 1}, ""); };
-  RETURN_IF_ERROR(graph->Start(def, request.files(), resources_, peer_query, caller.cancelled));
-  std::move(undo).Cancel();
-  return graph;
-}
+      is_published ? def->name() : MakeName(def->name().empty() ? "graph" : def->name());
+  CO_ASSIGN_OR_RETURN(SessionPtr session, FindSession(request.session()));
+  if (graphs_.contains(name)) co_return NameTaken(name);
 
-absl::StatusOr<GraphPtr> Registry::Register(const std::string& name, v1::Plan plan,
-                                            const v1::SubmitRequest& request) {
-  const std::scoped_lock lock(mutex_);
-  ASSIGN_OR_RETURN(SessionPtr session, Owner(request.session()));
-  if (graphs_.contains(name)) return NameTaken(name);
-  return graphs_[name] = std::make_shared<GraphController>(
-             GraphController::Identity{RandomNumber(), name, std::move(session),
-                                       request.attach() ? nullptr : execution_order_},
-             std::move(plan));
+  Log(LogLevel::kInfo, "graph submitted", {{"graph", name}, {"actors", plan.actors_size()}});
+  const auto graph = std::make_shared<GraphController>(
+      GraphController::Identity{RandomNumber(), name, std::move(session),
+                                request.attach() ? nullptr : execution_order_},
+      std::move(plan), resources_);
+  graphs_[name] = graph;
+  const std::vector just_this = {graph};
+  absl::Cleanup if_cancelled = [&] { Dispose(just_this, ", because its caller gave up"); };
+  const absl::Status started = co_await graph->Start(def, request.files(), peer_query);
+  std::move(if_cancelled).Cancel();
+  if (!started.ok()) {
+    const Completion disposed = Dispose(just_this, ", because it did not start");
+    co_await disposed.Wait();
+    co_return started;
+  }
+  if (const auto queue = graph->queue(); queue.ok())
+    gate_->AddQueue(name, graph->instance(), *queue);
+  co_return graph;
 }
 
 absl::StatusOr<GraphPtr> Registry::FindGraph(std::string_view name, uint32_t instance) const {
-  const std::scoped_lock lock(mutex_);
   const auto found = graphs_.find(name);
   if (found != graphs_.end() && (instance == 0 || instance == found->second->instance()))
     return found->second;
@@ -149,58 +156,90 @@ absl::StatusOr<GraphPtr> Registry::FindGraph(std::string_view name, uint32_t ins
 }
 
 std::vector<GraphPtr> Registry::Graphs() const {
-  const std::scoped_lock lock(mutex_);
   const auto graphs = std::views::values(graphs_);
   return {graphs.begin(), graphs.end()};
 }
 
-void Registry::Dispose(std::span<const GraphPtr> graphs, std::string_view why,
-                       std::span<const ActorPtr> actors) {
+Registry::Completion Registry::Dispose(std::vector<GraphPtr> graphs, std::string_view why,
+                                       std::vector<ActorPtr> actors) {
   for (const GraphPtr& graph : graphs) graph->TearDown(why);
   resources_.actors().Stop(actors);
-  for (const GraphPtr& graph : graphs) graph->Join();
-  const std::scoped_lock lock(mutex_);
+  Completion done;
+  disposals_.Spawn(FinishDisposal(std::move(graphs), std::move(actors), done));
+  return done;
+}
+
+Async<> Registry::FinishDisposal(std::vector<GraphPtr> graphs, std::vector<ActorPtr> actors,
+                                 Completion done) {
+  co_await resources_.actors().AwaitRemoved(std::move(actors));
   for (const GraphPtr& graph : graphs) {
+    co_await graph->Join();
     const auto found = graphs_.find(graph->name());
-    if (found != graphs_.end() && found->second == graph) graphs_.erase(found);
+    if (found == graphs_.end() || found->second != graph) continue;
+    Log(LogLevel::kInfo, "graph torn down",
+        {{"graph", graph->name()}, {"cause", graph->Describe().failure()}});
+    gate_->RemoveQueue(graph->name());
+    graphs_.erase(found);
   }
+  ScheduleMemoryTrim();
+  done.Set(true);
 }
 
-absl::StatusOr<v1::ActorInfo> Registry::CreateActor(v1::CreateActorRequest request,
-                                                    const Caller& caller) {
-  ASSIGN_OR_RETURN(const SessionPtr session, FindSession(request.session()));
-  v1::ActorDef& def = *request.mutable_actor();
-  const bool named = !def.name().empty();
-  if (!named) def.set_name(MakeName(ClassName(def)));
-  return UntilUncontested([&]() -> absl::StatusOr<v1::ActorInfo> {
-    PeerQuery peer_query(peers_, caller.reach);
-    ASSIGN_OR_RETURN(const v1::Placement placement, PlaceActor(def, resources_, peer_query));
-    ASSIGN_OR_RETURN(const Peer* peer, peer_query.OfNode(placement.node()));
-    const bool taken_here = peer != nullptr && resources_.actors().Find(def.name()).ok();
-    if (named && (taken_here || peer_query.WithActor(def.name()) != nullptr))
-      return absl::AlreadyExistsError("there is already an actor called " + Quote(def.name()) +
-                                      ".");
-    return peer == nullptr ? StartActor(request, placement, session, caller.cancelled)
-                           : CreateActorOn(*peer, request, session, caller.cancelled);
-  });
+Async<absl::StatusOr<v1::ActorInfo>> Registry::CreateActor(v1::CreateActorRequest request,
+                                                           Reach reach) {
+  CO_ASSIGN_OR_RETURN(const SessionPtr session, FindSession(request.session()));
+  const bool is_named = !request.actor().name().empty();
+  if (!is_named) request.mutable_actor()->set_name(MakeName(ClassName(request.actor())));
+  const ActorRequest shared = std::make_shared<v1::CreateActorRequest>(std::move(request));
+  co_return co_await UntilUncontested<v1::ActorInfo>(
+      [&] { return TryCreateActor(shared, is_named, session, reach); });
 }
 
-absl::StatusOr<v1::ActorInfo> Registry::StartActor(const v1::CreateActorRequest& request,
-                                                   const v1::Placement& placement,
-                                                   const SessionPtr& session,
-                                                   const Cancelled& cancelled) {
-  ASSIGN_OR_RETURN(const TreePtr files, resources_.files().Find(request.files()));
-  const ActorTable::Request only{request.actor(), placement};
-  std::vector<ActorPtr> started;
-  RETURN_IF_ERROR(
-      resources_.actors().Start({&only, 1}, session ? session->echo() : nullptr, files, started));
-  const ActorPtr& actor = started[0];
-  absl::Status status = session != nullptr && !session->Own(actor) ? Session::Ended()
-                        : request.no_wait() ? absl::OkStatus()
-                                            : AwaitReply(actor->worker()->constructed(), cancelled);
-  if (status.ok()) return actor->Describe();
-  resources_.actors().Stop(started);
-  return status;
+Async<absl::StatusOr<v1::ActorInfo>> Registry::TryCreateActor(ActorRequest request, bool is_named,
+                                                              SessionPtr session, Reach reach) {
+  const std::shared_ptr<const v1::ActorDef> def(request, &request->actor());
+  PeerQuery peer_query(peers_, reach);
+  CO_ASSIGN_OR_RETURN(const v1::Placement placement,
+                      co_await PlaceActor(def, resources_, peer_query));
+  CO_ASSIGN_OR_RETURN(const Peer* peer, co_await peer_query.OfNode(placement.node()));
+  if (is_named) {
+    const Peer* holder = co_await peer_query.WithActor(def->name());
+    if (holder != nullptr || (peer != nullptr && resources_.actors().Find(def->name()).ok()))
+      co_return absl::AlreadyExistsError("there is already an actor called " + Quote(def->name()) +
+                                         ".");
+  }
+  if (peer == nullptr) co_return co_await StartActor(request, placement, session);
+  co_return co_await CreateActorOn(*peer, *request, session, resources_.threads().pool());
+}
+
+Async<absl::StatusOr<v1::ActorInfo>> Registry::StartActor(ActorRequest request,
+                                                          v1::Placement placement,
+                                                          SessionPtr session) {
+  CO_ASSIGN_OR_RETURN(TreePtr files, co_await resources_.FindFiles(request->files()));
+  std::vector<SupervisedActor::Options> options = {{{request, &request->actor()},
+                                                    std::move(placement),
+                                                    session ? session->echo() : nullptr,
+                                                    std::move(files)}};
+  ActorTable& table = resources_.actors();
+  std::vector<ActorPtr> admitted;
+  CO_RETURN_IF_ERROR(co_await table.Admit(std::move(options), admitted));
+  const ActorPtr& actor = admitted[0];
+  absl::Cleanup stop = [&] { table.Stop(admitted); };
+  if (session != nullptr && !session->Own(actor)) co_return Session::Ended();
+  absl::Status status = co_await actor->Launch();
+  if (status.ok() && !request->no_wait()) {
+    const Reply constructed = actor->worker()->constructed();
+    co_await constructed.Wait();
+    status = ToStatus(constructed.value());
+  }
+  if (!status.ok()) {
+    std::move(stop).Invoke();
+    co_await table.AwaitRemoved(admitted);
+    co_return status;
+  }
+  std::move(stop).Cancel();
+  Log(LogLevel::kInfo, "actor created", {{"actor", actor->name()}, {"pid", actor->worker()->pid()}});
+  co_return actor->Describe();
 }
 
 std::string Registry::MakeName(std::string_view stem) {
@@ -208,24 +247,14 @@ std::string Registry::MakeName(std::string_view stem) {
                       peers_.alone() ? "" : "-" + peers_.own_id().substr(0, 8));
 }
 
-absl::Status Registry::Begin(ActiveRequest& active_request) {
-  // Counting first means that a drain either waits for it or has been seen.
-  ++active_requests_;
-  active_request.reset(&active_requests_);
-  return stopping_ ? FindSession("").status() : absl::OkStatus();
-}
-
 void Registry::Drain() {
-  stopping_ = true;
+  gate_->Close();
   resources_.Drain();
 }
 
-void Registry::Shutdown() {
-  stopping_ = true;
-  const std::vector<GraphPtr> graphs = Graphs();
-  constexpr std::string_view kWhy = ", because its daemon is stopping";
-  for (const GraphPtr& graph : graphs) graph->TearDown(kWhy);
-  Dispose(graphs, kWhy, resources_.Shutdown());
+Registry::Completion Registry::Shutdown() {
+  gate_->Close();
+  return Dispose(Graphs(), ", because its daemon is stopping", resources_.Shutdown());
 }
 
 }  // namespace daglane::daemon

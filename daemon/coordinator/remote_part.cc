@@ -1,124 +1,118 @@
 #include "daemon/coordinator/remote_part.h"
 
-#include <atomic>
 #include <optional>
-#include <thread>
 
-#include "absl/strings/match.h"
-#include "client/rpc/file_upload.h"
-#include "client/rpc/grpc_stream.h"
-#include "core/base/blocking_queue.h"
-#include "core/base/status.h"
-#include "core/base/text.h"
 #include "core/value/error_value.h"
-#include "daglane/internal/peer.grpc.pb.h"
+#include "daemon/cluster/peer_methods.h"
+#include "daemon/cluster/peer_upload.h"
 
 namespace daglane::daemon {
 namespace {
 
-using PartStream = client::GrpcStream<internal::Order, internal::Report>;
-
 class RemotePart final : public Part {
  public:
-  RemotePart(Peer peer, SessionPtr session, Reporter report)
+  RemotePart(Peer peer, SessionPtr session, const ThreadPool& pool, Reporter report)
       : peer_(std::move(peer)),
         session_(std::move(session)),
-        report_(std::move(report)),
-        thread_(&RemotePart::Run, this) {}
-
-  ~RemotePart() override {
-    Close();
-    Join();
-  }
+        pool_(pool),
+        report_(std::move(report)) {}
 
   void Send(internal::Order order) override {
-    if (order.has_end()) ended_ = true;
-    orders_.Push(std::move(order));
+    if (order.has_start()) {
+      scope_.Spawn(Run(std::make_shared<internal::Order>(std::move(order))));
+    } else if (has_started_) {
+      // By the second order, the peer holds the files itself or wants them no more.
+      if (!order.has_observe() && !order.has_limit()) upload_.reset();
+      call_->writer()->Write(order);
+    } else if (order.has_end()) {
+      Abandon();
+    }
   }
 
-  void Close() override {
-    ended_ = true;
-    orders_.Close();
-  }
+  void Close() override { has_started_ ? call_->writer()->WritesDone() : Abandon(); }
 
-  void Join() override {
-    std::call_once(joined_, [this] { thread_.join(); });
+  Async<> Join() override {
+    co_await finished_.Until([this] { return is_finished_; });
   }
 
  private:
-  void Run() {
-    absl::Status status;
-    try {
-      status = SendOrders();
-    } catch (const std::exception& error) {
-      status = absl::ResourceExhaustedError(error.what());
+  Async<> Run(std::shared_ptr<internal::Order> start) {
+    const absl::Status started = co_await CatchExceptions(Start(std::move(start)));
+    has_started_ = started.ok();
+    if (!has_started_) Pass(FailureOf(ToErrorValue(started)));
+    for (bool is_open = has_started_; is_open;) {
+      absl::StatusOr<internal::Report> report = co_await call_->Read();
+      is_open = report.ok();
+      Pass(is_open ? *std::move(report) : LossOf(peer_.name(), ToUtf8(report.status().message())));
     }
-    if (!status.ok()) Pass(FailureOf(ToErrorValue(status)));
+    Finish();
   }
 
-  absl::Status SendOrders() {
-    std::optional<internal::Order> order = orders_.Pop();
-    if (!order || ended_) return absl::OkStatus();
-    std::optional<client::FileUpload> upload(std::in_place);
-    RETURN_IF_ERROR(Prepare(*order->mutable_start(), *upload));
-    if (!std::in_range<int>(order->ByteSizeLong())) {
-      return absl::ResourceExhaustedError(
-          "the constants and constructors' arguments for one node exceed 2 GiB. Put some in "
-          "files.");
-    }
-    PartStream stream(peer_.connection, [this](grpc::ClientContext* context) {
-      return internal::Peer::Stub(peer_.connection.channel()).RunPart(context);
-    });
-    const std::jthread listener([&] {
-      for (internal::Report report; stream.Read(&report);) Pass(std::move(report));
-      report_(LossOf(peer_.name(), ToUtf8(stream.Finish().message())));
-    });
-    while (order) {
-      stream.Write(*std::exchange(order, std::nullopt));
-      order = orders_.Pop();
-      // By the second order, the peer holds the files itself or wants them no more.
-      upload.reset();
-    }
-    stream.End();
-    return absl::OkStatus();
-  }
-
-  absl::Status Prepare(internal::NodePlan& node_plan, client::FileUpload& upload) {
+  Async<absl::Status> Start(std::shared_ptr<internal::Order> order) {
+    internal::NodePlan& node_plan = *order->mutable_start();
+    upload_.emplace(order);
     for (internal::NodePlan::Member& member : *node_plan.mutable_members()) {
-      upload.Add(*member.mutable_def());
-      for (auto& entry : *member.mutable_install()->mutable_constants()) upload.Add(entry.second);
+      upload_->Add(*member.mutable_def());
+      for (auto& entry : *member.mutable_install()->mutable_constants()) upload_->Add(entry.second);
     }
-    ASSIGN_OR_RETURN(*node_plan.mutable_files(),
-                     upload.Send(peer_.rpc(), [this] { return ended_.load(); }));
-    if (session_ == nullptr) return absl::OkStatus();
-    ASSIGN_OR_RETURN(*node_plan.mutable_session(), session_->ProxyOn(peer_));
-    return absl::OkStatus();
+    CO_ASSIGN_OR_RETURN(*node_plan.mutable_files(), co_await upload_->Send(peer_.connection, pool_));
+    if (session_ != nullptr) {
+      CO_ASSIGN_OR_RETURN(*node_plan.mutable_session(), co_await session_->ProxyOn(peer_));
+    }
+    call_.emplace(peer_.connection, rpc::kRunPart);
+    // The order holds the constants, so copying it may take long.
+    co_return co_await pool_.Run([order, writer = call_->writer()] {
+      if (!std::in_range<int>(order->ByteSizeLong())) {
+        return absl::ResourceExhaustedError(
+            "the constants and constructors' arguments for one node exceed 2 GiB. Put some in "
+            "files.");
+      }
+      writer->Write(*order);
+      return absl::OkStatus();
+    });
   }
 
-  // Makes sure that a failure says where it was.
+  // For a part that has yet to send its first order.
+  void Abandon() {
+    scope_.Cancel();
+    call_.reset();
+    Finish();
+  }
+
+  void Finish() {
+    upload_.reset();
+    is_finished_ = true;
+    finished_.NotifyAll();
+  }
+
+  // An error that has a `node` names that in its message. Any other is made to say where it was.
   void Pass(internal::Report report) const {
-    const std::string& message = report.failure().message();
-    if (report.has_failure() && !absl::StrContains(message, "node " + Printable(peer_.name())) &&
-        !absl::StrContains(message, "node " + Quote(peer_.name()))) {
+    if (report.has_failure() && report.failure().node().empty()) {
       absl::StrAppend(report.mutable_failure()->mutable_message(), " (on node ",
                       Printable(peer_.name()), ")");
+      report.mutable_failure()->set_node(peer_.name());
     }
-    report_(report);
+    report_(std::move(report));
   }
 
   const Peer peer_;
   const SessionPtr session_;
+  const ThreadPool& pool_;
   const Reporter report_;
-  BlockingQueue<internal::Order> orders_;
-  std::atomic<bool> ended_ = false;
-  std::once_flag joined_;
-  std::jthread thread_;
+  std::optional<PeerUpload> upload_;
+  std::optional<rpc::AsyncCall<internal::Order, internal::Report>> call_;
+  // The first order is on its way.
+  bool has_started_ = false;
+  bool is_finished_ = false;
+  AsyncCondition finished_;
+  AsyncScope scope_;
 };
 
 }  // namespace
 
-std::unique_ptr<Part> MakeRemotePart(Peer peer, SessionPtr session, Reporter report) {
-  return std::make_unique<RemotePart>(std::move(peer), std::move(session), std::move(report));
+std::unique_ptr<Part> MakeRemotePart(Peer peer, SessionPtr session, const ThreadPool& pool,
+                                     Reporter report) {
+  return std::make_unique<RemotePart>(std::move(peer), std::move(session), pool, std::move(report));
 }
 
 }  // namespace daglane::daemon

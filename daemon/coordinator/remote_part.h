@@ -3,14 +3,14 @@
 
 #include <memory>
 
-#include "daemon/cluster/peer_query.h"
 #include "daemon/coordinator/session.h"
 #include "daemon/node/part.h"
 
 namespace daglane::daemon {
 
 // It first sends the files that the node plan names. The stream is a lease: each daemon ends its
-// side of the graph when that ends, however it does. `session` may be null.
-std::unique_ptr<Part> MakeRemotePart(Peer peer, SessionPtr session, Reporter report);
+// side of the graph when the stream ends, however it does. `session` may be null.
+std::unique_ptr<Part> MakeRemotePart(Peer peer, SessionPtr session, const ThreadPool& pool,
+                                     Reporter report);
 
 }  // namespace daglane::daemon

@@ -1,74 +1,69 @@
 #include "daemon/coordinator/session.h"
 
-#include <atomic>
 #include <ranges>
-#include <thread>
 
-#include "core/base/status.h"
+#include "client/rpc/async_call.h"
 
 namespace daglane::daemon {
 
 class Session::Proxy {
  public:
-  Proxy(std::string id, std::unique_ptr<client::SessionStream> stream,
-        std::shared_ptr<LogForwarder> echo)
-      : id_(std::move(id)), stream_(std::move(stream)), thread_([this, echo = std::move(echo)] {
-          for (v1::OpenSessionResponse response; stream_->Read(&response);)
-            echo->Push(response.log());
-          ended_ = true;
-        }) {}
-  ~Proxy() { stream_->Cancel(); }
+  Proxy(const client::Connection& peer, std::shared_ptr<LogForwarder> echo)
+      : call_(peer, rpc::kOpenSession) {
+    scope_.Spawn(Run(std::move(echo)));
+  }
 
-  const std::string& id() const { return id_; }
-  bool ended() const { return ended_; }
+  const Future<absl::StatusOr<std::string>>& id() const { return id_; }
+  const Future<bool>& ended() const { return ended_; }
 
-  void End() { stream_->End(); }
-  void Join() { thread_.join(); }
+  void Close() const { call_.writer()->WritesDone(); }
 
  private:
-  const std::string id_;
-  const std::unique_ptr<client::SessionStream> stream_;
-  std::atomic<bool> ended_ = false;
-  std::jthread thread_;
+  Async<> Run(std::shared_ptr<LogForwarder> echo) {
+    absl::StatusOr<v1::OpenSessionResponse> response = co_await call_.Read();
+    id_.Set(response.ok() ? absl::StatusOr<std::string>(response->session()) : response.status());
+    while (response.ok()) {
+      echo->Push(response->log());
+      response = co_await call_.Read();
+    }
+    ended_.Set(true);
+  }
+
+  rpc::AsyncCall<v1::OpenSessionRequest, v1::OpenSessionResponse> call_;
+  const Future<absl::StatusOr<std::string>> id_;
+  const Future<bool> ended_;
+  AsyncScope scope_;
 };
 
 bool Session::Own(const ActorPtr& actor) {
-  const std::scoped_lock lock(mutex_);
   std::erase_if(actors_, std::mem_fn(&std::weak_ptr<SupervisedActor>::expired));
   actors_.push_back(actor);
   return !closed_;
 }
 
-absl::StatusOr<std::string> Session::ProxyOn(const Peer& peer) {
-  std::unique_lock lock(mutex_);
-  if (closed_) return Ended();
-  std::erase_if(proxies_, [](const auto& entry) { return entry.second->ended(); });
-  if (const auto found = proxies_.find(peer.inventory.daemon()); found != proxies_.end())
-    return found->second->id();
-  // So that a silent peer holds up no other. If two threads open one, the later drops its own.
-  lock.unlock();
-  v1::OpenSessionResponse greeting;
-  ASSIGN_OR_RETURN(auto stream, peer.rpc().OpenSession(greeting));
-  const auto opened = std::make_shared<Proxy>(greeting.session(), std::move(stream), echo_);
-  lock.lock();
-  if (closed_) return Ended();
-  return proxies_.emplace(peer.inventory.daemon(), opened).first->second->id();
+Async<absl::StatusOr<std::string>> Session::ProxyOn(const Peer& peer) {
+  if (closed_) co_return Ended();
+  std::erase_if(proxies_, [](const auto& entry) { return entry.second->ended().ready(); });
+  std::shared_ptr<Proxy>& proxy = proxies_[peer.inventory.daemon()];
+  if (proxy == nullptr) proxy = std::make_shared<Proxy>(peer.connection, echo_);
+  const Future<absl::StatusOr<std::string>> id = proxy->id();
+  co_await id.Wait();
+  co_return id.value();
 }
 
 std::vector<ActorPtr> Session::Close() {
-  const std::scoped_lock lock(mutex_);
   closed_ = true;
-  for (const std::shared_ptr<Proxy>& proxy : std::views::values(proxies_)) proxy->End();
-  std::vector<ActorPtr> workers;
-  for (const std::weak_ptr<SupervisedActor>& actor : actors_) {
-    if (ActorPtr worker = actor.lock()) workers.push_back(std::move(worker));
+  for (const std::shared_ptr<Proxy>& proxy : std::views::values(proxies_)) proxy->Close();
+  std::vector<ActorPtr> owned;
+  for (const std::weak_ptr<SupervisedActor>& each : actors_) {
+    if (ActorPtr actor = each.lock()) owned.push_back(std::move(actor));
   }
-  return workers;
+  return owned;
 }
 
-void Session::Join() {
-  // Once it is closed, nothing else changes these.
-  for (const std::shared_ptr<Proxy>& proxy : std::views::values(proxies_)) proxy->Join();
+// Once the session is closed, its proxies do not change.
+Async<> Session::Join() {
+  for (const auto& [daemon, proxy] : proxies_) co_await proxy->ended().Wait();
 }
 
 }  // namespace daglane::daemon

@@ -1,9 +1,8 @@
-// What one client owns on this node, and its stand-ins on the others.
+// What one client owns on this node, and the sessions that this daemon holds for it on others.
 #pragma once
 
 #include <map>
 #include <memory>
-#include <mutex>
 #include <string>
 #include <vector>
 
@@ -12,7 +11,7 @@
 
 namespace daglane::daemon {
 
-// Thread-safe.
+// It belongs to the control loop.
 class Session {
  public:
   const std::string& id() const { return id_; }
@@ -22,14 +21,14 @@ class Session {
   // Takes an actor that belongs to no graph. False if the session has closed.
   bool Own(const ActorPtr& actor);
 
-  // A session that this daemon holds on a peer for the client. It ends with this one, or when
-  // either daemon loses the other.
-  absl::StatusOr<std::string> ProxyOn(const Peer& peer);
+  // The identifier of the session that this daemon holds on a peer for the client. That proxy ends
+  // with this session, or when either daemon loses the other.
+  Async<absl::StatusOr<std::string>> ProxyOn(const Peer& peer);
 
   // Asks the proxies to end, and returns the actors here for the caller to stop.
   std::vector<ActorPtr> Close();
   // Requires Close. Returns once the proxies' actors and last lines are gone, or their nodes are.
-  void Join();
+  Async<> Join();
 
   static absl::Status Ended() {
     return absl::NotFoundError("the session has ended, or is another daemon's.");
@@ -41,7 +40,6 @@ class Session {
   const std::string id_ = RandomId();
   const std::shared_ptr<LogForwarder> echo_ = std::make_shared<LogForwarder>();
 
-  std::mutex mutex_;
   bool closed_ = false;
   std::vector<std::weak_ptr<SupervisedActor>> actors_;
   // By Inventory.daemon.

@@ -4,94 +4,73 @@
 #include <cerrno>
 #include <cstring>
 
-#include "core/base/status.h"
-#include "core/base/subprocess.h"
-#include "daemon/data/sockets.h"
-
 namespace daglane::daemon {
 namespace {
 
 constexpr size_t kBatch = 32;
 
-absl::Status SocketError() { return absl::UnavailableError(std::strerror(errno)); }
-
-struct Dialler {
-  struct Call {
-    UniqueFd socket;
-    Challenge challenge{};
-    Claim claim{};
-  };
-
-  // Each step is taken on all of them before the next, so a batch costs the round trips of one.
-  absl::StatusOr<DataConnections> DialBatch(const SocketAddress& address,
-                                            std::span<const ConnectionId> connections) const {
-    std::vector<Call> calls;
-    for (const ConnectionId& connection_id : connections) {
-      ASSIGN_OR_RETURN(UniqueFd fd, OwnFd(socket(address.storage.ss_family,
-                                                 SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0),
-                                          "cannot create a socket"));
-      if (connect(fd.get(), address.get(), address.size) != 0 && errno != EINPROGRESS)
-        return SocketError();
-      calls.push_back({.socket = std::move(fd),
-                       .claim = {.connection_id = connection_id, .nonce = RandomBytes()}});
-    }
-    for (auto& [fd, challenge, claim] : calls) {
-      RETURN_IF_ERROR(Receive(fd, challenge.nonce));
-      claim.proof = Prove(Prover::kDialler, secret, challenge, claim);
-      if (send(fd.get(), &claim, sizeof claim, MSG_NOSIGNAL) != sizeof claim) return SocketError();
-    }
-    DataConnections made;
-    for (auto& [fd, challenge, claim] : calls) {
-      Digest proof{};
-      RETURN_IF_ERROR(Receive(fd, proof));
-      if (!SecretsMatch(BytesOf(proof),
-                        BytesOf(Prove(Prover::kListener, secret, challenge, claim))))
-        return absl::UnavailableError("what answers there does not know the graph's secret");
-      PrepareForData(fd.get());
-      made[claim.connection_id] = std::move(fd);
-    }
-    return made;
-  }
-
-  absl::Status Receive(const UniqueFd& fd, std::span<char> out) const {
-    for (const Deadline deadline = Clock::now() + patience; !out.empty();) {
-      if (cancelled()) return CallCancelled();
-      if (Clock::now() > deadline) return absl::UnavailableError("nothing answers there");
-      if (!AwaitReadable(fd.get(), kCancelCheck)) continue;
-      const ssize_t count = recv(fd.get(), out.data(), out.size(), 0);
-      if (count == 0) return absl::UnavailableError("the connection was dropped");
-      if (count < 0) return SocketError();
-      out = out.subspan(count);
-    }
-    return absl::OkStatus();
-  }
-
-  std::string_view secret;
-  Clock::duration patience;
-  const Cancelled& cancelled;
+struct Handshake {
+  UniqueFd socket;
+  Challenge challenge{};
+  Claim claim{};
 };
+
+absl::StatusOr<UniqueFd> BeginConnecting(const SocketAddress& address) {
+  ASSIGN_OR_RETURN(
+      UniqueFd fd,
+      OwnFd(socket(address.storage.ss_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0),
+            "cannot create a socket"));
+  if (connect(fd.get(), address.get(), address.size) != 0 && errno != EINPROGRESS)
+    return absl::UnavailableError(std::strerror(errno));
+  return fd;
+}
+
+// Each step is taken on all of them before the next, so a batch costs the round trips of one.
+Async<absl::StatusOr<DataConnections>> DialBatch(const SocketAddress& address,
+                                                 std::span<const ConnectionId> connections,
+                                                 std::string_view secret,
+                                                 Clock::duration patience) {
+  std::vector<Handshake> handshakes;
+  for (const ConnectionId& connection_id : connections) {
+    CO_ASSIGN_OR_RETURN(UniqueFd socket, BeginConnecting(address));
+    handshakes.push_back({.socket = std::move(socket), .claim = {connection_id, RandomBytes()}});
+  }
+  for (Handshake& each : handshakes) {
+    CO_RETURN_IF_ERROR(co_await ReceiveWhole(each.socket.get(), each.challenge, patience));
+    each.claim.proof = Prove(Prover::kDialler, secret, each.challenge, each.claim);
+    CO_RETURN_IF_ERROR(SendAtOnce(each.socket.get(), each.claim));
+  }
+  DataConnections made;
+  for (Handshake& each : handshakes) {
+    Digest proof{};
+    CO_RETURN_IF_ERROR(co_await ReceiveWhole(each.socket.get(), proof, patience));
+    const Digest expected = Prove(Prover::kListener, secret, each.challenge, each.claim);
+    if (!SecretsMatch(BytesOf(proof), BytesOf(expected)))
+      co_return absl::UnavailableError("what answers there does not know the graph's secret");
+    PrepareForData(each.socket.get());
+    made[each.claim.connection_id] = std::move(each.socket);
+  }
+  co_return made;
+}
 
 }  // namespace
 
-absl::StatusOr<DataConnections> Dial(std::string_view address,
-                                     std::span<const ConnectionId> connections,
-                                     std::string_view secret, Clock::duration patience,
-                                     const Cancelled& cancelled) {
-  ASSIGN_OR_RETURN(const client::Address parsed, client::Address::Parse(address));
-  ASSIGN_OR_RETURN(const std::vector<SocketAddress> places, Resolve(parsed));
-  const Dialler dialler{secret, patience, cancelled};
+Async<absl::StatusOr<DataConnections>> Dial(std::span<const SocketAddress> addresses,
+                                            std::span<const ConnectionId> connections,
+                                            std::string_view secret, Clock::duration patience) {
   DataConnections made;
-  for (auto place = places.begin(); !connections.empty();) {
+  for (auto address = addresses.begin(); !connections.empty();) {
     const size_t count = std::min(kBatch, connections.size());
-    if (absl::StatusOr<DataConnections> batch = dialler.DialBatch(*place, connections.first(count));
-        batch.ok()) {
+    absl::StatusOr<DataConnections> batch =
+        co_await DialBatch(*address, connections.first(count), secret, patience);
+    if (batch.ok()) {
       made.merge(*batch);
       connections = connections.subspan(count);
-    } else if (!made.empty() || ++place == places.end()) {
-      return batch.status();
+    } else if (!made.empty() || ++address == addresses.end()) {
+      co_return batch.status();
     }
   }
-  return made;
+  co_return made;
 }
 
 }  // namespace daglane::daemon

@@ -3,16 +3,15 @@
 
 #include <span>
 
-#include "core/base/cancellation.h"
 #include "daemon/data/handshake.h"
-#include "transport/ipc/waiter.h"
+#include "daemon/data/sockets.h"
 
 namespace daglane::daemon {
 
-// `patience` is for each answer. Several connections are under way at once.
-absl::StatusOr<DataConnections> Dial(std::string_view address,
-                                     std::span<const ConnectionId> connections,
-                                     std::string_view secret, Clock::duration patience,
-                                     const Cancelled& cancelled);
+// It uses the first of `addresses` that answers, and gives each answer `patience`. Several
+// connections are under way at once.
+Async<absl::StatusOr<DataConnections>> Dial(std::span<const SocketAddress> addresses,
+                                            std::span<const ConnectionId> connections,
+                                            std::string_view secret, Clock::duration patience);
 
 }  // namespace daglane::daemon

@@ -1,89 +1,61 @@
 // The port on which other daemons make the connections of tcp channels.
 #pragma once
 
-#include <condition_variable>
 #include <list>
 #include <memory>
-#include <mutex>
 #include <set>
-#include <thread>
 
-#include "core/base/cancellation.h"
 #include "daemon/data/handshake.h"
 #include "daemon/data/sockets.h"
-#include "transport/ipc/control_socket.h"
-#include "transport/ipc/waiter.h"
 
 namespace daglane::daemon {
 
-// Thread-safe. One thread greets every caller and waits for none. It drops one that proves nothing
-// within `patience`, and the oldest if there are too many.
+// It belongs to the control loop. It drops a caller that proves nothing within `patience`, and the
+// oldest one if there are too many.
 class DataListener {
  public:
-  // While one exists, the port takes those connections, each once.
+  // While one exists, the listener takes those connections, each once.
   class Expectation {
    public:
-    Expectation(DataListener& port, uint32_t deployment, std::string secret,
+    Expectation(DataListener& listener, uint32_t deployment, std::string secret,
                 std::set<ConnectionId> wanted);
     Expectation(const Expectation&) = delete;
     Expectation& operator=(const Expectation&) = delete;
     ~Expectation();
 
     // Waits for all of them.
-    absl::StatusOr<DataConnections> Await(const Cancelled& cancelled);
+    Async<DataConnections> Await();
 
    private:
     friend class DataListener;
 
-    DataListener& port_;
+    DataListener& listener_;
     const uint32_t deployment_;
     const std::string secret_;
     std::set<ConnectionId> wanted_;
     DataConnections arrived_;
+    AsyncCondition admitted_;
   };
 
   static absl::StatusOr<std::unique_ptr<DataListener>> Open(client::Address address,
                                                             Clock::duration patience);
-  ~DataListener() { stop_.first.Shutdown(); }
 
   uint16_t port() const { return port_; }
 
  private:
-  struct Caller {
-    UniqueFd socket;
-    Deadline deadline;
-    Challenge challenge;
-    Claim claim{};
-    size_t received = 0;
-  };
+  DataListener(uint16_t port, Clock::duration patience) : port_(port), patience_(patience) {}
 
-  DataListener(uint16_t port, Clock::duration patience, std::vector<UniqueFd> listeners,
-               std::pair<ControlSocket, ControlSocket> stop)
-      : port_(port),
-        patience_(patience),
-        listeners_(std::move(listeners)),
-        stop_(std::move(stop)),
-        thread_(&DataListener::Run, this) {}
-
-  void Run();
-  void Greet(int listener);
-  // False once there is no more to hear from it.
-  bool Hear(Caller& caller);
-  void Admit(Caller& caller);
+  Async<> AcceptCallers(UniqueFd listener);
+  Async<> Authenticate(UniqueFd socket);
+  void Admit(UniqueFd socket, const Challenge& challenge, const Claim& claim);
 
   const uint16_t port_;
   const Clock::duration patience_;
-  const std::vector<UniqueFd> listeners_;
-  const std::pair<ControlSocket, ControlSocket> stop_;
-  // Oldest first.
-  std::list<Caller> callers_;
-
-  // Also guards what changes in an Expectation.
-  std::mutex mutex_;
-  std::condition_variable admitted_;
   std::map<uint32_t, Expectation*> expectations_;
-
-  std::jthread thread_;
+  // The sockets of the callers that have yet to prove anything, by order of arrival.
+  std::map<uint64_t, int> unproven_;
+  uint64_t num_callers_ = 0;
+  AsyncScope scope_;
 };
 
 }  // namespace daglane::daemon

@@ -96,6 +96,35 @@ absl::StatusOr<std::vector<UniqueFd>> ListenOn(client::Address& address) {
   return sockets;
 }
 
+Async<UniqueFd> Accept(int listener, DescriptorWatch& watch) {
+  while (true) {
+    co_await Readable(watch);
+    UniqueFd socket(accept4(listener, nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK));
+    if (socket.valid()) co_return socket;
+    // The connection stays queued, so pause rather than spin.
+    if (errno == EMFILE || errno == ENFILE) co_await Sleep(std::chrono::milliseconds(50));
+  }
+}
+
+absl::Status SendBytesAtOnce(int socket, std::span<const std::byte> bytes) {
+  if (send(socket, bytes.data(), bytes.size(), MSG_NOSIGNAL) == std::ssize(bytes))
+    return absl::OkStatus();
+  return absl::UnavailableError(std::strerror(errno));
+}
+
+Async<absl::Status> ReceiveBytes(int socket, std::span<std::byte> bytes, Clock::duration patience) {
+  DescriptorWatch watch(socket);
+  for (const Deadline deadline = Clock::now() + patience; !bytes.empty();) {
+    const bool is_in_time = co_await Readable(watch, deadline);
+    const ssize_t count = recv(socket, bytes.data(), bytes.size(), 0);
+    if (count == 0) co_return absl::UnavailableError("the connection was dropped");
+    if (count < 0 && errno != EAGAIN) co_return absl::UnavailableError(std::strerror(errno));
+    if (count < 0 && !is_in_time) co_return absl::UnavailableError("nothing answers there");
+    bytes = bytes.subspan(std::max<ssize_t>(count, 0));
+  }
+  co_return absl::OkStatus();
+}
+
 void PrepareForData(int socket) {
   fcntl(socket, F_SETFL, 0);
   SetOption(socket, IPPROTO_TCP, TCP_NODELAY, 1);

@@ -204,13 +204,13 @@ std::vector<ConnectionId> ConnectionsOf(const internal::NodePlan& node_plan, int
 }
 
 absl::StatusOr<WiredPart> Wire(const internal::NodePlan& node_plan,
-                               std::span<const WorkerPtr> workers,
+                               std::span<const std::shared_ptr<Doorbell>> workers,
                                const DataConnections& connections,
                                const std::shared_ptr<Doorbell>& client, const Account& account) {
   const auto resources = std::make_shared<Resources>();
   if (node_plan.has_feeder()) resources->doorbells[kClient] = client;
   for (int i = 0; i < node_plan.members_size(); ++i)
-    resources->doorbells[node_plan.members(i).actor()] = workers[i]->doorbell();
+    resources->doorbells[node_plan.members(i).actor()] = workers[i];
   for (const auto& [index, channel] : node_plan.channels())
     RETURN_IF_ERROR(Within("the channel of " + Quote(channel.value()),
                            CreateChannel(node_plan, index, connections, account, *resources)));

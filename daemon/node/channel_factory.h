@@ -6,8 +6,9 @@
 #include <vector>
 
 #include "daemon/data/handshake.h"
-#include "daemon/supervisor/actor_table.h"
 #include "daglane/internal/peer.pb.h"
+#include "transport/ipc/control_socket.h"
+#include "transport/ipc/doorbell.h"
 #include "transport/ipc/shm_budget.h"
 
 namespace daglane::daemon {
@@ -26,10 +27,10 @@ struct WiredPart {
 // The connections that a channel of the node plan needs, if any.
 std::vector<ConnectionId> ConnectionsOf(const internal::NodePlan& node_plan, int channel);
 
-// `workers` are in the order of the node plan's members, and `connections` has all that its
+// `workers` has the doorbell of each of the node plan's members, and `connections` has all that its
 // channels need. `client` is the feeder's doorbell, if that is on this node.
 absl::StatusOr<WiredPart> Wire(const internal::NodePlan& node_plan,
-                               std::span<const WorkerPtr> workers,
+                               std::span<const std::shared_ptr<Doorbell>> workers,
                                const DataConnections& connections,
                                const std::shared_ptr<Doorbell>& client, const Account& account);
 

@@ -6,11 +6,12 @@
 #include <vector>
 
 #include "daemon/node/channel_factory.h"
+#include "daemon/supervisor/worker_process.h"
 #include "transport/telemetry/shared_counters.h"
 
 namespace daglane::daemon {
 
-// For one thread.
+// For one thread at a time.
 class CounterReader {
  public:
   // Makes the shared counters, and adds them and the budget to each process's wiring.

@@ -75,9 +75,8 @@ FileTree::~FileTree() {
 
 FileCache::Delivery::~Delivery() {
   if (!reserved_) return;
-  const std::scoped_lock lock(cache_.mutex_);
-  for (const Content& content : missing_) cache_.expected_.erase(content.sha256);
-  cache_.settled_.notify_all();
+  const absl::MutexLock lock(cache_->mutex_);
+  for (const Content& content : missing_) cache_->expected_.erase(content.sha256);
 }
 
 std::vector<uint32_t> FileCache::Delivery::missing() const {
@@ -108,29 +107,24 @@ absl::Status FileCache::Delivery::Add(std::string_view chunk) {
 
 absl::Status FileCache::Delivery::Store(const Content& content) {
   futimens(std::exchange(file_, {}).get(), std::array{kStamp, kStamp}.data());
-  const std::scoped_lock lock(cache_.mutex_);
-  const std::string blob = cache_.BlobPath(content.sha256);
+  const absl::MutexLock lock(cache_->mutex_);
+  const std::string blob = cache_->BlobPath(content.sha256);
   if (std::rename(content.paths[0].c_str(), blob.c_str()) != 0)
     return SystemError("cannot create " + Quote(blob));
   for (const std::string& path : content.paths) RETURN_IF_ERROR(HardLink(blob, path));
-  cache_.expected_.erase(content.sha256);
-  cache_.settled_.notify_all();
+  cache_->expected_.erase(content.sha256);
   return absl::OkStatus();
 }
 
 absl::StatusOr<std::unique_ptr<FileCache::Delivery>> FileCache::Begin(
-    const v1::SendFilesRequest& manifest, const Cancelled& cancelled) {
-  std::unique_lock lock(mutex_);
-  auto is_expected = [&](const v1::SendFilesRequest::File& file) {
-    return expected_.contains(file.sha256());
-  };
-  while (std::ranges::any_of(manifest.files(), is_expected)) {
-    if (cancelled()) return CallCancelled();
-    settled_.wait_for(lock, kCancelCheck);
+    const v1::SendFilesRequest& manifest) {
+  const absl::MutexLock lock(mutex_);
+  for (const v1::SendFilesRequest::File& file : manifest.files()) {
+    if (expected_.contains(file.sha256())) return nullptr;
   }
   if (!slot_lock_.valid()) RETURN_IF_ERROR(Open());
   const auto tree = std::make_shared<const FileTree>(slot_ / "trees" / RandomId().substr(0, 12));
-  auto delivery = std::make_unique<Delivery>(*this, tree);
+  auto delivery = std::make_unique<Delivery>(shared_from_this(), tree);
   RETURN_IF_ERROR(Fill(manifest, *delivery));
   uint64_t needed = 0;
   for (const Delivery::Content& content : delivery->missing_) needed += Footprint(content.size);
@@ -144,10 +138,10 @@ absl::StatusOr<std::unique_ptr<FileCache::Delivery>> FileCache::Begin(
 }
 
 absl::StatusOr<TreePtr> FileCache::Find(const std::string& root) const {
-  const std::scoped_lock lock(mutex_);
+  const absl::MutexLock lock(mutex_);
   const auto found = trees_.find(root);
   TreePtr tree = found == trees_.end() ? nullptr : found->second.lock();
-  if (tree != nullptr || root.empty()) return tree;
+  if (tree != nullptr) return tree;
   return absl::NotFoundError("the stream that sent the files has ended.");
 }
 

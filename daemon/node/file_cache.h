@@ -7,16 +7,15 @@
 // A blob with one link is in no tree, and so may go. The time of its last unlinking orders those.
 #pragma once
 
-#include <condition_variable>
 #include <deque>
 #include <filesystem>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <string>
 #include <vector>
 
-#include "core/base/cancellation.h"
+#include "absl/base/thread_annotations.h"
+#include "absl/synchronization/mutex.h"
 #include "core/base/crypto.h"
 #include "core/base/file.h"
 #include "daglane/v1/service.pb.h"
@@ -39,8 +38,8 @@ class FileTree {
 
 using TreePtr = std::shared_ptr<const FileTree>;
 
-// Thread-safe. It touches no disk until something is sent.
-class FileCache {
+// Thread-safe. It touches no disk until something is sent. It must be owned by a shared pointer.
+class FileCache : public std::enable_shared_from_this<FileCache> {
  public:
   struct Options {
     // Empty for one under /tmp.
@@ -51,7 +50,7 @@ class FileCache {
   // One tree being filled. Room for all of it is set aside.
   class Delivery {
    public:
-    Delivery(FileCache& cache, TreePtr tree) : cache_(cache), tree_(std::move(tree)) {}
+    Delivery(std::shared_ptr<FileCache> cache, TreePtr tree) : cache_(std::move(cache)), tree_(std::move(tree)) {}
     Delivery(const Delivery&) = delete;
     Delivery& operator=(const Delivery&) = delete;
     ~Delivery();
@@ -77,7 +76,7 @@ class FileCache {
 
     absl::Status Store(const Content& content);
 
-    FileCache& cache_;
+    const std::shared_ptr<FileCache> cache_;
     const TreePtr tree_;
     std::deque<Content> missing_;
     bool reserved_ = false;
@@ -89,28 +88,24 @@ class FileCache {
 
   explicit FileCache(Options options) : options_(std::move(options)) {}
 
-  // If another sender is bringing some of the same contents, this first waits for those.
-  absl::StatusOr<std::unique_ptr<Delivery>> Begin(const v1::SendFilesRequest& manifest,
-                                                  const Cancelled& cancelled);
+  // Returns null while another sender is bringing some of the same contents. Try again then.
+  absl::StatusOr<std::unique_ptr<Delivery>> Begin(const v1::SendFilesRequest& manifest);
 
-  // Null if `root` is empty.
   absl::StatusOr<TreePtr> Find(const std::string& root) const;
 
  private:
-  // These require `mutex_`.
-  absl::Status Open();
-  absl::Status Fill(const v1::SendFilesRequest& manifest, Delivery& delivery);
-  absl::Status MakeRoom(uint64_t bytes) const;
-  std::string BlobPath(std::string_view sha256) const;
+  absl::Status Open() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  absl::Status Fill(const v1::SendFilesRequest& manifest, Delivery& delivery) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  absl::Status MakeRoom(uint64_t bytes) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  std::string BlobPath(std::string_view sha256) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   const Options options_;
-  mutable std::mutex mutex_;
-  std::filesystem::path slot_;
-  UniqueFd slot_lock_;
+  mutable absl::Mutex mutex_;
+  std::filesystem::path slot_ ABSL_GUARDED_BY(mutex_);
+  UniqueFd slot_lock_ ABSL_GUARDED_BY(mutex_);
   // The room set aside for each content that is on its way, by hash.
-  std::map<std::string, uint64_t> expected_;
-  std::condition_variable settled_;
-  std::map<std::string, std::weak_ptr<const FileTree>> trees_;
+  std::map<std::string, uint64_t> expected_ ABSL_GUARDED_BY(mutex_);
+  std::map<std::string, std::weak_ptr<const FileTree>> trees_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace daglane::daemon

@@ -1,41 +1,35 @@
-// A graph's part on this node: starts its actors, wires them, and says when one dies.
+// A graph's part on this node: it starts the part's actors, wires them, and says when one dies.
 #pragma once
 
-#include <atomic>
 #include <memory>
-#include <mutex>
 #include <optional>
-#include <thread>
 #include <vector>
 
-#include "core/base/blocking_queue.h"
-#include "daemon/data/monitor.h"
 #include "daemon/node/channel_factory.h"
 #include "daemon/node/counter_reader.h"
-#include "daemon/node/node_resources.h"
-#include "daemon/node/part.h"
+#include "daemon/node/part_connections.h"
 
 namespace daglane::daemon {
 
-// A thread of its own carries out the orders, except that `end` takes effect at once.
+// A coroutine carries out `start`, `install` or `introduce`. The other orders take effect at once,
+// and `end` cancels that coroutine.
 class LocalPart final : public Part, private PartObserver {
  public:
-  // `echo` may be null. So may `client`, the feeder's doorbell, if that is on another node.
+  // `echo` may be null. So may `feeder_doorbell`, if the feeder is on another node.
   LocalPart(NodeResources& resources, std::shared_ptr<LogForwarder> echo,
-            std::shared_ptr<Doorbell> client, Reporter report)
+            std::shared_ptr<Doorbell> feeder_doorbell, Reporter report)
       : resources_(resources),
         echo_(std::move(echo)),
-        client_(std::move(client)),
-        report_(std::move(report)),
-        thread_(&LocalPart::Run, this) {}
+        feeder_doorbell_(std::move(feeder_doorbell)),
+        report_(std::move(report)) {}
   ~LocalPart() override;
 
   void Send(internal::Order order) override;
   void Close() override;
-  void Join() override;
+  Async<> Join() override;
 
-  // The client's ends, once `install` has been answered. Nothing after the first call, or the end.
-  std::optional<WiredPart::Process> TakeFeeder();
+  // The feeder's ends, once `install` has been answered. Call it once.
+  WiredPart::Process TakeFeederEnds() { return std::exchange(feeder_ends_, {}); }
 
  private:
   using Answer = internal::Report::Answer;
@@ -54,55 +48,49 @@ class LocalPart final : public Part, private PartObserver {
   void OnDrain() override;
   void OnShutdown() override;
 
-  void Run();
-  void ReleaseResources();
-  internal::Report Observe(const internal::Observe& order);
+  // Reports the answer, or the failure.
+  Async<> CarryOut(Async<absl::StatusOr<Answer>> order);
   internal::Report Explain(const absl::Status& failure) const;
-  std::vector<WorkerPtr> Workers() const;
-  absl::StatusOr<Answer> HandleOrder(internal::Order& order);
-  absl::Status Spawn();
-  absl::Status AwaitConstructors();
+
+  Async<absl::StatusOr<Answer>> Start(internal::NodePlan node_plan);
+  Async<absl::Status> LaunchActors();
+  Async<absl::Status> AwaitConstructors();
   void ReportActors();
-  void ExpectConnections();
-  absl::StatusOr<DataConnections> Connect();
-  absl::Status Watch(DataConnections connections);
-  absl::StatusOr<Answer> Install();
-  absl::Status AwaitInstalled(int actor, const Reply& reply);
-  absl::Status Introduce(const internal::Introduce& introduction);
-  void End(bool cut);
+
+  Async<absl::StatusOr<Answer>> Install();
+  Async<absl::Status> AwaitInstalled(int actor, const Reply& reply);
+  Async<absl::StatusOr<Answer>> Introduce(internal::Introduce introduction);
+
+  void Observe(const internal::Observe& order);
+  void End();
+  std::vector<WorkerPtr> Workers() const;
 
   NodeResources& resources_;
   const std::shared_ptr<LogForwarder> echo_;
-  const std::shared_ptr<Doorbell> client_;
+  const std::shared_ptr<Doorbell> feeder_doorbell_;
   const Reporter report_;
-  const Cancelled cut_short_ = [this] { return ended_.load(); };
-  BlockingQueue<internal::Order> orders_;
 
-  // Only the part's thread uses these. The node plan, which may be large, goes once it is
-  // installed.
-  internal::NodePlan node_plan_;
-  TreePtr files_;
-  std::optional<DataListener::Expectation> expectation_;
-  std::vector<ActorPtr> declared_;
-  std::shared_ptr<ShmReservation> reservation_;
-  std::optional<CounterReader> counter_reader_;
-
-  // Held to change what follows. The part's thread reads without it what only it changes.
-  std::mutex mutex_;
-  std::atomic<bool> ended_ = false;
-  std::atomic<bool> ended_for_good_ = false;
   uint32_t deployment_ = 0;
+  // It may be large, so it goes once it has been installed.
+  std::shared_ptr<internal::NodePlan> node_plan_;
+  TreePtr files_;
+  std::shared_ptr<ShmReservation> reservation_;
+  std::vector<ActorPtr> declared_;
   // In the order of the node plan's members.
   std::vector<LocalActor> local_actors_;
+
   // While constructors run, a death is held back, since a constructor's error says more.
   bool constructing_ = true;
   std::optional<internal::Report> early_death_;
-  std::vector<WorkerPtr> installed_;
-  std::optional<WiredPart::Process> feeder_;
-  std::unique_ptr<ConnectionMonitor> monitor_;
+  AsyncCondition construction_changed_;
 
-  std::once_flag joined_;
-  std::jthread thread_;
+  std::optional<PartConnections> connections_;
+  // It outlasts the end of the graph, for the end of a trace.
+  std::optional<CounterReader> counter_reader_;
+  std::vector<WorkerPtr> installed_;
+  WiredPart::Process feeder_ends_;
+  bool ended_ = false;
+  AsyncScope current_order_;
 };
 
 }  // namespace daglane::daemon

@@ -3,28 +3,30 @@
 #include <algorithm>
 #include <ranges>
 
-#include "core/base/status.h"
-#include "core/base/text.h"
-
 namespace daglane::daemon {
 
-NodeResources::NodeResources(Options options)
+NodeResources::NodeResources(Options options, Threads& threads)
     : options_(std::move(options)),
-      files_(options_.cache),
-      actors_(
-          [this](const WorkerProcess& worker, const Death& death) {
-            const std::scoped_lock lock(mutex_);
-            for (const Registration& each : std::views::values(parts_))
-              each.observer->OnDeath(worker, death);
-          },
-          [this](uint32_t deployment, const Value& value) {
-            const std::scoped_lock lock(mutex_);
-            if (const auto found = parts_.find(deployment); found != parts_.end())
-              found->second.observer->OnNotice(value);
-          }) {}
+      threads_(threads),
+      files_(std::make_shared<FileCache>(options_.cache)),
+      actors_({.threads = threads,
+               .on_death =
+                   [this](const WorkerProcess& worker, const Death& death) {
+                     for (const Registration& each : std::views::values(parts_))
+                       each.observer->OnDeath(worker, death);
+                   },
+               .on_notice =
+                   [this](uint32_t deployment, const Value& value) {
+                     if (const auto found = parts_.find(deployment); found != parts_.end())
+                       found->second.observer->OnNotice(value);
+                   }}) {}
+
+Async<absl::StatusOr<TreePtr>> NodeResources::FindFiles(std::string root) const {
+  if (root.empty()) co_return nullptr;
+  co_return co_await threads_.pool().Run([files = files_, root] { return files->Find(root); });
+}
 
 std::shared_ptr<ShmReservation> NodeResources::ReservationOf(uint32_t instance) {
-  const std::scoped_lock lock(mutex_);
   std::erase_if(reservations_, [](const auto& entry) { return entry.second.expired(); });
   std::shared_ptr<ShmReservation> reservation = reservations_[instance].lock();
   if (reservation == nullptr)
@@ -33,13 +35,12 @@ std::shared_ptr<ShmReservation> NodeResources::ReservationOf(uint32_t instance) 
 }
 
 absl::Status NodeResources::Register(PartObserver& observer, const internal::NodePlan& node_plan) {
+  if (draining_)
+    return absl::UnavailableError("the daemon of node " + Quote(node().name()) + " is stopping.");
   Registration registration{&observer, node_plan.name(), node_plan.execution_order()};
   for (const internal::NodePlan::Member& member : node_plan.members()) {
     if (!member.install().ranks().empty()) registration.ranked.insert(member.placement().name());
   }
-  const std::scoped_lock lock(mutex_);
-  if (draining_)
-    return absl::UnavailableError("the daemon of node " + Quote(node().name()) + " is stopping.");
   for (const Registration& other : std::views::values(parts_)) {
     if (other.execution_order == registration.execution_order || other.observer->ended()) continue;
     const auto shared = std::ranges::find_first_of(registration.ranked, other.ranked);
@@ -54,28 +55,24 @@ absl::Status NodeResources::Register(PartObserver& observer, const internal::Nod
   return is_new ? absl::OkStatus() : absl::OutOfRangeError("another graph has the same number.");
 }
 
-void NodeResources::Unregister(const PartObserver& observer) {
-  const std::scoped_lock lock(mutex_);
-  std::erase_if(parts_, [&](const auto& entry) { return entry.second.observer == &observer; });
+void NodeResources::Unregister(uint32_t deployment, const PartObserver& observer) {
+  const auto found = parts_.find(deployment);
+  if (found != parts_.end() && found->second.observer == &observer) parts_.erase(found);
 }
 
 void NodeResources::Drain() {
-  const std::scoped_lock lock(mutex_);
   draining_ = true;
   for (const Registration& each : std::views::values(parts_)) each.observer->OnDrain();
 }
 
-bool NodeResources::AllPartsHaveEnded() {
-  const std::scoped_lock lock(mutex_);
+bool NodeResources::AllPartsHaveEnded() const {
   return std::ranges::all_of(std::views::values(parts_), &PartObserver::ended,
                              &Registration::observer);
 }
 
 std::vector<ActorPtr> NodeResources::Shutdown() {
-  std::vector<ActorPtr> actors = actors_.Seal();
-  const std::scoped_lock lock(mutex_);
   for (const Registration& each : std::views::values(parts_)) each.observer->OnShutdown();
-  return actors;
+  return actors_.Seal();
 }
 
 }  // namespace daglane::daemon

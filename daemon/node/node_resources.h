@@ -5,7 +5,6 @@
 #include <chrono>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <set>
 #include <string>
 
@@ -17,7 +16,7 @@
 
 namespace daglane::daemon {
 
-// A part of a graph that runs here. The host calls it from any thread, one call at a time.
+// A part of a graph that runs here. No call may register or unregister a part.
 class PartObserver {
  public:
   virtual ~PartObserver() = default;
@@ -30,7 +29,7 @@ class PartObserver {
   virtual void OnShutdown() = 0;
 };
 
-// Thread-safe.
+// It belongs to the control loop.
 class NodeResources {
  public:
   struct Options {
@@ -42,30 +41,34 @@ class NodeResources {
     std::shared_ptr<ShmBudget> budget;
   };
 
-  explicit NodeResources(Options options);
+  NodeResources(Options options, Threads& threads);
 
   const v1::Node& node() const { return options_.node; }
   DataListener* data_listener() const { return options_.data_listener.get(); }
   std::chrono::milliseconds peer_timeout() const { return options_.peer_timeout; }
   const std::shared_ptr<ShmBudget>& budget() const { return options_.budget; }
-  FileCache& files() { return files_; }
+  Threads& threads() const { return threads_; }
+  // Its methods block, so call them on the pool.
+  const std::shared_ptr<FileCache>& files() const { return files_; }
   ActorTable& actors() { return actors_; }
   const ActorTable& actors() const { return actors_; }
 
-  // The same for every wiring of a graph, as long as one holds it.
+  // The files that were sent under that root, or null if it is empty.
+  Async<absl::StatusOr<TreePtr>> FindFiles(std::string root) const;
+
+  // The same for every deployment of a graph, as long as one holds it.
   std::shared_ptr<ShmReservation> ReservationOf(uint32_t instance);
 
   // Refuses if another graph has a rank on one of the same actors, but no one feeder would order
   // the executions of both.
   absl::Status Register(PartObserver& observer, const internal::NodePlan& node_plan);
-  // Once this returns, the part gets no more calls.
-  void Unregister(const PartObserver& observer);
+  void Unregister(uint32_t deployment, const PartObserver& observer);
 
   // Asks the parts to finish what is in flight, and admits no more.
   void Drain();
-  bool AllPartsHaveEnded();
+  bool AllPartsHaveEnded() const;
 
-  // Tells the parts, and returns the workers for the caller to stop. No more can start.
+  // Tells the parts, and returns the actors for the caller to stop. No more can start.
   std::vector<ActorPtr> Shutdown();
 
  private:
@@ -78,9 +81,9 @@ class NodeResources {
   };
 
   const Options options_;
-  FileCache files_;
-  std::mutex mutex_;
-  // By graph.
+  Threads& threads_;
+  const std::shared_ptr<FileCache> files_;
+  // By deployment.
   std::map<uint32_t, Registration> parts_;
   std::map<uint32_t, std::weak_ptr<ShmReservation>> reservations_;
   bool draining_ = false;

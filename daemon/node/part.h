@@ -6,26 +6,27 @@
 
 #include <functional>
 
+#include "core/async/async.h"
 #include "core/value/proto_codec.h"
 #include "daglane/internal/peer.pb.h"
 
 namespace daglane::daemon {
 
-// It may be called from any thread until the part has been joined, and may give the part orders.
-using Reporter = std::function<void(const internal::Report&)>;
+// A part may call it at any time, so it must not call the part in turn.
+using Reporter = std::function<void(internal::Report)>;
 
-// Thread-safe. Only Join and the destructor wait.
+// It belongs to the control loop.
 class Part {
  public:
   virtual ~Part() = default;
 
   virtual void Send(internal::Order order) = 0;
 
-  // Ends it, and starts to stop the actors that it declared.
+  // Ends it, and starts to stop the actors that it declared. Destroying it does this too.
   virtual void Close() = 0;
 
-  // Requires Close. Returns once those are gone, or their node is.
-  virtual void Join() = 0;
+  // Requires Close. Returns once those actors are gone, or their node is.
+  virtual Async<> Join() = 0;
 };
 
 inline internal::Report LossOf(std::string_view node, std::string_view cause) {

@@ -1,8 +1,7 @@
-// One graph's part of a node's budget. It outlasts a wiring, so that no other graph can take the
-// room while an actor is restarted.
+// One graph's share of a node's budget. It outlasts a deployment, so that no other graph can take
+// the room while an actor is restarted.
 #pragma once
 
-#include <mutex>
 #include <optional>
 
 #include "core/base/status.h"
@@ -10,32 +9,24 @@
 
 namespace daglane::daemon {
 
-// Thread-safe.
 class ShmReservation {
  public:
   explicit ShmReservation(std::shared_ptr<ShmBudget> budget) : budget_(std::move(budget)) {}
   ~ShmReservation() { Release(); }
 
-  // An empty account, in place of the last wiring's.
+  // An empty account, in place of the last deployment's.
   absl::StatusOr<Account> Renew() {
-    const std::scoped_lock lock(mutex_);
-    Close();
+    Release();
     ASSIGN_OR_RETURN(account_, budget_->OpenAccount());
     return Account{budget_, *account_};
   }
 
   void Release() {
-    const std::scoped_lock lock(mutex_);
-    Close();
-  }
-
- private:
-  void Close() {
     if (const auto open = std::exchange(account_, std::nullopt)) budget_->CloseAccount(*open);
   }
 
+ private:
   const std::shared_ptr<ShmBudget> budget_;
-  std::mutex mutex_;
   std::optional<uint32_t> account_;
 };
 

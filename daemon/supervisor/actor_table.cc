@@ -2,37 +2,33 @@
 
 #include <ranges>
 
-#include "core/base/limits.h"
-#include "core/base/status.h"
-#include "core/base/text.h"
+#include "core/value/error_value.h"
 #include "scheduler/passes/gpu_pool.h"
 
 namespace daglane::daemon {
 
-absl::Status ActorTable::Start(std::span<const Request> requests,
-                               const std::shared_ptr<LogForwarder>& echo,
-                               const std::shared_ptr<const void>& keeper,
-                               std::vector<ActorPtr>& started) {
-  const std::scoped_lock starting(start_mutex_);
-  if (sealed_) return absl::UnavailableError("the daemon is stopping");
-  RETURN_IF_ERROR(CheckGpus(requests));
-  for (const auto& [def, placement] : requests) {
-    std::unique_lock lock(mutex_);
-    left_.wait(lock, [&] { return !leaving_.contains(placement.name()); });
-    if (actors_.contains(placement.name()))
-      return absl::AlreadyExistsError("there is already an actor called " +
-                                      Quote(placement.name()) + ".");
-    ASSIGN_OR_RETURN(ActorPtr actor,
-                     SupervisedActor::Start({def, placement, echo, keeper, on_death_, on_notice_}));
-    actors_.emplace(actor->name(), actor);
-    started.push_back(std::move(actor));
+Async<absl::Status> ActorTable::Admit(std::vector<SupervisedActor::Options> requests,
+                                      std::vector<ActorPtr>& admitted) {
+  auto has_stopping_namesake = [this](const SupervisedActor::Options& request) {
+    const auto found = actors_.find(request.placement.name());
+    return found != actors_.end() && found->second->is_stopping();
+  };
+  co_await removed_.Until([&] { return std::ranges::none_of(requests, has_stopping_namesake); });
+  if (sealed_) co_return absl::UnavailableError("the daemon is stopping");
+  CO_RETURN_IF_ERROR(CheckGpus(requests));
+  for (SupervisedActor::Options& request : requests) {
+    const std::string name = request.placement.name();
+    if (actors_.contains(name))
+      co_return absl::AlreadyExistsError("there is already an actor called " + Quote(name) + ".");
+    admitted.push_back(std::make_shared<SupervisedActor>(context_, std::move(request)));
+    actors_.emplace(name, admitted.back());
   }
-  return absl::OkStatus();
+  co_return absl::OkStatus();
 }
 
-absl::Status ActorTable::CheckGpus(std::span<const Request> requests) const {
+absl::Status ActorTable::CheckGpus(std::span<const SupervisedActor::Options> requests) const {
   std::map<std::string, int> load;
-  for (const Request& request : requests) {
+  for (const SupervisedActor::Options& request : requests) {
     for (const std::string& gpu : request.placement.gpus())
       load[gpu] += scheduler::ToShare(request.placement.gpu_share());
   }
@@ -48,51 +44,49 @@ absl::Status ActorTable::CheckGpus(std::span<const Request> requests) const {
 }
 
 std::vector<ActorPtr> ActorTable::Seal() {
-  const std::scoped_lock starting(start_mutex_);
   sealed_ = true;
-  return All();
+  const auto actors = std::views::values(actors_);
+  return {actors.begin(), actors.end()};
 }
 
 void ActorTable::Stop(std::span<const ActorPtr> actors) {
-  auto is_listed = [this](const ActorPtr& actor) {
-    const auto found = actors_.find(actor->name());
-    return found != actors_.end() && found->second == actor;
-  };
-  std::unique_lock lock(mutex_);
   for (const ActorPtr& actor : actors) {
-    if (is_listed(actor)) leaving_.insert(actor->name());
+    if (actor->is_stopping()) continue;
+    actor->Stop();
+    scope_.Spawn(RemoveOnceEnded(actor));
   }
-  lock.unlock();
+}
 
-  for (const ActorPtr& actor : actors) actor->BeginStop();
-  const Deadline deadline = Clock::now() + kExitGrace;
-  for (const ActorPtr& actor : actors) actor->FinishStop(deadline);
+Async<> ActorTable::RemoveOnceEnded(ActorPtr actor) {
+  co_await actor->AwaitEnd();
+  actors_.erase(actor->name());
+  if (actor->worker() != nullptr) ended_logs_.push_back(actor->log());
+  if (ended_logs_.size() > kEndedLogsKept) ended_logs_.pop_front();
+  removed_.NotifyAll();
+}
 
-  lock.lock();
-  for (const ActorPtr& actor : actors) {
-    if (!is_listed(actor)) continue;
-    actors_.erase(actor->name());
-    leaving_.erase(actor->name());
-    ended_logs_.push_back(actor->log());
-    if (ended_logs_.size() > kEndedLogsKept) ended_logs_.pop_front();
-  }
-  left_.notify_all();
+Async<> ActorTable::AwaitRemoved(std::vector<ActorPtr> actors) {
+  for (const ActorPtr& actor : actors) co_await removed_.Until([&] { return !Contains(actor); });
+}
+
+bool ActorTable::Contains(const ActorPtr& actor) const {
+  const auto found = actors_.find(actor->name());
+  return found != actors_.end() && found->second == actor;
 }
 
 std::vector<v1::Placement> ActorTable::Residents() const {
   std::vector<v1::Placement> residents;
-  for (const ActorPtr& actor : All()) {
+  for (const ActorPtr& actor : std::views::values(actors_)) {
     v1::Placement& resident = residents.emplace_back(actor->placement());
-    if (!resident.gpus().empty() && actor->Describe().state() == v1::STATE_FAILED)
+    if (!resident.gpus().empty() && actor->worker() != nullptr && IsError(actor->worker()->death_error()))
       resident.set_gpu_share(0);
   }
   return residents;
 }
 
 absl::StatusOr<ActorPtr> ActorTable::Find(std::string_view name, uint32_t instance) const {
-  const std::scoped_lock lock(mutex_);
   const auto found = actors_.find(name);
-  if (found != actors_.end() && (instance == 0 || instance == found->second->instance()))
+  if (found != actors_.end() && found->second->worker() != nullptr && (instance == 0 || instance == found->second->instance()))
     return found->second;
   if (instance != 0) return absl::AbortedError("actor " + Quote(name) + " has been stopped.");
   return absl::NotFoundError(
@@ -101,9 +95,11 @@ absl::StatusOr<ActorPtr> ActorTable::Find(std::string_view name, uint32_t instan
 }
 
 std::vector<ActorPtr> ActorTable::All() const {
-  const std::scoped_lock lock(mutex_);
-  const auto actors = std::views::values(actors_);
-  return {actors.begin(), actors.end()};
+  std::vector<ActorPtr> launched;
+  for (const ActorPtr& actor : std::views::values(actors_)) {
+    if (actor->worker() != nullptr) launched.push_back(actor);
+  }
+  return launched;
 }
 
 std::vector<std::shared_ptr<const LogBuffer>> ActorTable::Logs(std::string_view name) const {
@@ -112,7 +108,6 @@ std::vector<std::shared_ptr<const LogBuffer>> ActorTable::Logs(std::string_view 
   auto consider = [&](const std::shared_ptr<const LogBuffer>& log) {
     if (log->actor() == name || log->actor().starts_with(prefix)) latest[log->actor()] = log;
   };
-  const std::scoped_lock lock(mutex_);
   for (const auto& log : ended_logs_) consider(log);
   for (const ActorPtr& actor : std::views::values(actors_)) consider(actor->log());
   const auto logs = std::views::values(latest);

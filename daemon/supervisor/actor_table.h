@@ -1,12 +1,9 @@
 // The node's actors by name, whoever owns them.
 #pragma once
 
-#include <condition_variable>
 #include <deque>
 #include <map>
 #include <memory>
-#include <mutex>
-#include <set>
 #include <span>
 #include <string>
 #include <vector>
@@ -15,39 +12,31 @@
 
 namespace daglane::daemon {
 
-// Thread-safe. An actor that has died stays here until it is stopped.
+// It belongs to the control loop. An actor that has died stays here until it is stopped.
 class ActorTable {
  public:
-  using DeathHandler = std::function<void(const WorkerProcess&, const Death&)>;
-  using NoticeHandler = std::function<void(uint32_t deployment, const Value&)>;
+  explicit ActorTable(SupervisedActor::Context context) : context_(std::move(context)) {}
 
-  ActorTable(DeathHandler on_death, NoticeHandler on_notice)
-      : on_death_(std::move(on_death)), on_notice_(std::move(on_notice)) {}
+  // Gives new actors their names and GPUs, in order, and adds each to `admitted`. The caller then
+  // launches them, and must stop them in the end. It first waits for namesakes that are stopping.
+  // If others have taken the GPUs since these were placed, it admits none and fails with
+  // kOutOfRange.
+  Async<absl::Status> Admit(std::vector<SupervisedActor::Options> requests,
+                            std::vector<ActorPtr>& admitted);
 
-  struct Request {
-    const v1::ActorDef& def;
-    // The actor takes the name in this.
-    const v1::Placement& placement;
-  };
-
-  // Starts actors in order, adding each to `started`, and waits for no constructor. If others have
-  // taken their GPUs since they were placed, it starts none and fails with kOutOfRange.
-  absl::Status Start(std::span<const Request> requests, const std::shared_ptr<LogForwarder>& echo,
-                     const std::shared_ptr<const void>& keeper, std::vector<ActorPtr>& started);
-
-  // Refuses to start any more, and returns those that there are.
+  // Refuses to admit any more, and returns those that there are.
   std::vector<ActorPtr> Seal();
 
-  // Ends the workers side by side, within kExitGrace, and returns once they are gone.
+  // Ends the workers side by side, within kExitGrace, and then removes the actors.
   void Stop(std::span<const ActorPtr> actors);
+  Async<> AwaitRemoved(std::vector<ActorPtr> actors);
 
-  // An `instance` of 0 stands for any.
+  // These two leave out an actor that has no process yet. An `instance` of 0 stands for any.
   absl::StatusOr<ActorPtr> Find(std::string_view name, uint32_t instance = 0) const;
-
   // Sorted by name.
   std::vector<ActorPtr> All() const;
 
-  // One that has died keeps its name until it is stopped, but its GPUs are free.
+  // An actor that has died keeps its name until it is stopped, but its GPUs are free.
   std::vector<v1::Placement> Residents() const;
 
   // The logs of the actor called `name`, or of those that the graph called `name` declared. For
@@ -57,22 +46,17 @@ class ActorTable {
  private:
   static constexpr size_t kEndedLogsKept = 64;
 
-  absl::Status CheckGpus(std::span<const Request> requests) const;
+  absl::Status CheckGpus(std::span<const SupervisedActor::Options> requests) const;
+  bool Contains(const ActorPtr& actor) const;
+  Async<> RemoveOnceEnded(ActorPtr actor);
 
-  const DeathHandler on_death_;
-  const NoticeHandler on_notice_;
-
-  // Held through Start, and taken first.
-  std::mutex start_mutex_;
+  const SupervisedActor::Context context_;
   bool sealed_ = false;
-
-  mutable std::mutex mutex_;
   std::map<std::string, ActorPtr, std::less<>> actors_;
-  // The names of those that are being stopped, for which a namesake waits.
-  std::set<std::string> leaving_;
-  std::condition_variable left_;
+  AsyncCondition removed_;
   // Oldest first.
   std::deque<std::shared_ptr<const LogBuffer>> ended_logs_;
+  AsyncScope scope_;
 };
 
 }  // namespace daglane::daemon

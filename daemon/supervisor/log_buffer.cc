@@ -8,13 +8,10 @@
 namespace daglane::daemon {
 
 void LogBuffer::Append(std::string_view text) {
-  {
-    const std::scoped_lock lock(mutex_);
-    total_bytes_ += text.size();
-    text_ += text;
-    // Trimming only now and then keeps appending cheap.
-    if (text_.size() > 2 * kKeptBytes) text_.erase(0, text_.size() - kKeptBytes);
-  }
+  total_bytes_ += text.size();
+  text_ += text;
+  // Trimming only now and then keeps appending cheap.
+  if (text_.size() > 2 * kKeptBytes) text_.erase(0, text_.size() - kKeptBytes);
   while (echo_ && !text.empty()) {
     const size_t end = text.find('\n');
     line_ += text.substr(0, end);
@@ -33,7 +30,6 @@ void LogBuffer::EchoLine() {
 }
 
 v1::GetLogsResponse::Log LogBuffer::Read(size_t most_bytes) const {
-  const std::scoped_lock lock(mutex_);
   v1::GetLogsResponse::Log log;
   log.set_actor(actor_);
   log.set_text(text_.substr(text_.size() - std::min(text_.size(), most_bytes)));

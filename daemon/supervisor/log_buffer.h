@@ -3,7 +3,6 @@
 
 #include <cstdint>
 #include <memory>
-#include <mutex>
 #include <string>
 #include <string_view>
 
@@ -12,7 +11,7 @@
 
 namespace daglane::daemon {
 
-// Thread-safe. It lives in memory, so it needs no disk and leaves nothing behind.
+// It lives in memory, so it needs no disk and leaves nothing behind.
 class LogBuffer {
  public:
   static constexpr size_t kKeptBytes = 1 << 20;
@@ -23,8 +22,8 @@ class LogBuffer {
 
   const std::string& actor() const { return actor_; }
 
-  // These two are for one thread. Finish echoes a last line that has no newline.
   void Append(std::string_view text);
+  // Echoes a last line that has no newline.
   void Finish();
 
   v1::GetLogsResponse::Log Read(size_t most_bytes = kKeptBytes) const;
@@ -35,8 +34,6 @@ class LogBuffer {
   const std::string actor_;
   std::shared_ptr<LogForwarder> echo_;
   std::string line_;
-
-  mutable std::mutex mutex_;
   std::string text_;
   uint64_t total_bytes_ = 0;
 };

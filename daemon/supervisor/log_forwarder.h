@@ -1,32 +1,39 @@
 // The lines that a session's actors have printed, on their way to its client.
 #pragma once
 
-#include <condition_variable>
-#include <mutex>
 #include <optional>
 #include <string>
 #include <string_view>
 
+#include "core/async/async.h"
+#include "core/base/line_backlog.h"
+
 namespace daglane::daemon {
 
-// Thread-safe. If the client falls far behind, lines are dropped, so that it holds up no actor.
+// If the client falls far behind, lines are dropped, so that it holds up no actor.
 class LogForwarder {
  public:
-  void Push(std::string_view line);
+  void Push(std::string_view lines) {
+    backlog_.Add(lines);
+    changed_.NotifyAll();
+  }
 
-  // Waits for lines, and takes all that there are. Nothing once it is closed and empty.
-  std::optional<std::string> Pop();
+  // Waits for lines, and takes all that there are. There are none once it is closed and empty.
+  Async<std::optional<std::string>> Pop() {
+    co_await changed_.Until([this] { return closed_ || !backlog_.empty(); });
+    if (backlog_.empty()) co_return std::nullopt;
+    co_return backlog_.TakeAll();
+  }
 
-  void Close();
+  void Close() {
+    closed_ = true;
+    changed_.NotifyAll();
+  }
 
  private:
-  static constexpr size_t kMostBytes = 4 << 20;
-
-  std::mutex mutex_;
-  std::condition_variable changed_;
-  std::string lines_;
-  size_t dropped_ = 0;
+  LineBacklog backlog_;
   bool closed_ = false;
+  AsyncCondition changed_;
 };
 
 }  // namespace daglane::daemon

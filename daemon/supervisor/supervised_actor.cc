@@ -1,100 +1,121 @@
 #include "daemon/supervisor/supervised_actor.h"
 
-#include <algorithm>
-
-#include "core/base/status.h"
+#include "core/value/error_value.h"
+#include "daemon/base/log.h"
 
 namespace daglane::daemon {
-namespace {
 
-// The delay doubles with each death, and starts again once a worker has lasted.
-constexpr Clock::duration kFirstDelay = std::chrono::milliseconds(10);
-constexpr Clock::duration kLongestDelay = std::chrono::seconds(10);
-constexpr Clock::duration kLasting = std::chrono::seconds(10);
-
-}  // namespace
-
-SupervisedActor::SupervisedActor(Options& options)
-    : placement_(std::move(options.placement)),
-      max_restarts_(options.def.max_restarts()),
+SupervisedActor::SupervisedActor(const Context& context, Options options)
+    : context_(context),
+      placement_(std::move(options.placement)),
+      code_(options.def->cpp() + options.def->python()),
       log_(std::make_shared<LogBuffer>(placement_.name(), std::move(options.echo))),
-      on_death_(std::move(options.on_death)),
-      on_notice_(std::move(options.on_notice)) {
-  if (max_restarts_ == 0) return;
-  def_ = options.def;
-  keeper_ = options.keeper;
-}
-
-absl::StatusOr<std::shared_ptr<SupervisedActor>> SupervisedActor::Start(Options options) {
-  std::shared_ptr<SupervisedActor> actor(new SupervisedActor(options));
-  const std::scoped_lock lock(actor->mutex_);
-  RETURN_IF_ERROR(actor->Launch(options.def, std::move(options.keeper), {}));
-  return actor;
-}
-
-SupervisedActor::~SupervisedActor() {
-  if (worker() == nullptr) return;
-  BeginStop();
-  FinishStop(Clock::now());
-}
-
-WorkerPtr SupervisedActor::worker() const {
-  const std::scoped_lock lock(mutex_);
-  return worker_;
-}
+      def_(std::move(options.def)),
+      files_(std::move(options.files)),
+      restart_policy_(def_->max_restarts(), Clock::now()) {}
 
 v1::ActorInfo SupervisedActor::Describe() const {
-  const std::scoped_lock lock(mutex_);
-  v1::ActorInfo info = worker_->Describe();
+  v1::ActorInfo info;
+  info.set_name(name());
+  info.set_node(placement_.node());
+  info.set_pid(worker_->pid());
+  info.set_code(code_);
   info.set_instance(instance_);
   info.set_restarts(restarts_);
-  info.set_max_restarts(max_restarts_);
-  if (restarts_ != 0 && info.state() == v1::STATE_STARTING) info.set_state(v1::STATE_RESTARTING);
+  info.set_max_restarts(restart_policy_.max_restarts());
+  info.set_failure(ToUtf8(ToStatus(worker_->death_error()).message()));
+  info.set_state(IsError(worker_->death_error())  ? v1::STATE_FAILED
+                 : worker_->constructed().ready() ? v1::STATE_RUNNING
+                 : restarts_ == 0                 ? v1::STATE_STARTING
+                                                  : v1::STATE_RESTARTING);
   return info;
 }
 
-absl::Status SupervisedActor::Launch(const v1::ActorDef& def, std::shared_ptr<const void> keeper,
-                                     Clock::duration delay) {
-  ASSIGN_OR_RETURN(WorkerPtr worker,
-                   WorkerProcess::Start({def, placement_, log_, std::move(keeper), delay,
-                                         std::bind_front(&SupervisedActor::Restart, this),
-                                         on_death_, on_notice_}));
-  previous_ = std::exchange(worker_, std::move(worker));
-  launched_ = Clock::now() + delay;
-  return absl::OkStatus();
+Async<absl::Status> SupervisedActor::Launch() {
+  if (stopping_) co_return absl::AbortedError("actor " + Quote(name()) + " has been stopped.");
+  // Its own coroutine starts the process, so that a caller that is cancelled leaves none behind.
+  scope_.Spawn(Supervise());
+  co_await changed_.Until([this] { return launched_.has_value(); });
+  co_return *launched_;
 }
 
-bool SupervisedActor::Restart(bool was_constructed, std::string_view cause) {
-  std::unique_lock lock(mutex_);
-  const WorkerPtr older = previous_;
-  lock.unlock();
-  if (older != nullptr) older->FinishStop(Clock::now());
-  lock.lock();
-  // A constructor that has never worked is a mistake to report, and not a fault to outlast.
-  if (stopping_ || restarts_ == max_restarts_ || (restarts_ == 0 && !was_constructed)) return false;
-  const bool has_lasted = was_constructed && Clock::now() - launched_ > kLasting;
-  delay_ = has_lasted ? kFirstDelay : std::clamp(2 * delay_, kFirstDelay, kLongestDelay);
-  log_->Append(absl::StrCat("daglane: restarting in ", delay_ / std::chrono::milliseconds(1),
-                            " ms, as ", cause, "\n"));
-  if (const absl::Status launched = Launch(def_, keeper_, delay_); !launched.ok()) {
-    log_->Append(absl::StrCat("daglane: cannot restart: ", launched.message(), "\n"));
-    return false;
+Async<> SupervisedActor::Crash() const {
+  const WorkerPtr victim = worker_;
+  victim->Kill();
+  // No command is answered after the one that it was killed during.
+  while (!IsError(victim->death_error())) {
+    const Reply reply = victim->Send(internal::Command());
+    co_await reply.Wait();
+  }
+}
+
+void SupervisedActor::Stop() {
+  stopping_ = true;
+  if (worker_ != nullptr && !IsError(worker_->death_error())) worker_->Stop();
+}
+
+Async<> SupervisedActor::AwaitEnd() {
+  co_await changed_.Until([this] { return !is_supervising_; });
+}
+
+Async<> SupervisedActor::Supervise() {
+  is_supervising_ = true;
+  launched_ = co_await CatchExceptions(StartWorker({}));
+  changed_.NotifyAll();
+  if (restart_policy_.max_restarts() == 0) def_.reset();
+
+  for (bool is_alive = launched_->ok(); is_alive;) {
+    const WorkerPtr worker = worker_;
+    Death death = co_await worker->AwaitExit();
+    Log(stopping_ ? LogLevel::kDebug : LogLevel::kWarning,
+        stopping_ ? "actor stopped" : "actor died",
+        {{"actor", name()}, {"pid", worker->pid()}, {"cause", death.cause}});
+    is_alive = death.is_replaced = co_await Restart(death);
+    if (death.is_replaced) {
+      absl::StrAppend(&death.cause, death.cause.ends_with('.') ? "" : ".",
+                      " It is being restarted.");
+    } else {
+      log_->Finish();
+    }
+    worker->FailCommands(death);
+    context_.on_death(*worker, death);
+  }
+
+  def_.reset();
+  co_await context_.threads.pool().Release(std::move(files_));
+  is_supervising_ = false;
+  changed_.NotifyAll();
+}
+
+Async<absl::Status> SupervisedActor::StartWorker(Clock::duration delay) {
+  auto launch = [def = def_, placement = placement_] { return LaunchWorker(*def, placement); };
+  CO_ASSIGN_OR_RETURN(const std::unique_ptr<LaunchedWorker> launched,
+                      co_await context_.threads.spawner().Run(std::move(launch)));
+  worker_ = std::make_shared<WorkerProcess>(
+      *launched, WorkerProcess::Options{placement_, log_, delay, context_.on_notice});
+  Log(LogLevel::kDebug, "worker started", {{"actor", name()}, {"pid", worker_->pid()}});
+  if (stopping_) worker_->Stop();
+  co_return absl::OkStatus();
+}
+
+Async<bool> SupervisedActor::Restart(const Death& death) {
+  const Reply& constructed = worker_->constructed();
+  const bool was_constructed = constructed.ready() && !IsError(constructed.value());
+  const std::optional<Clock::duration> delay =
+      stopping_ ? std::nullopt : restart_policy_.OnDeath(was_constructed, Clock::now());
+  if (!delay) co_return false;
+  const int64_t milliseconds = *delay / std::chrono::milliseconds(1);
+  log_->Append(absl::StrCat("daglane: restarting in ", milliseconds, " ms, as ", death.cause, "\n"));
+  const absl::Status started = co_await CatchExceptions(StartWorker(*delay));
+  if (!started.ok()) {
+    log_->Append(absl::StrCat("daglane: cannot restart: ", started.message(), "\n"));
+    Log(LogLevel::kError, "actor cannot restart", {{"actor", name()}, {"cause", started.message()}});
+    co_return false;
   }
   ++restarts_;
-  return true;
-}
-
-void SupervisedActor::BeginStop() {
-  const std::scoped_lock lock(mutex_);
-  stopping_ = true;
-  keeper_.reset();
-  worker_->BeginStop();
-}
-
-// Once it is stopping, its workers do not change.
-void SupervisedActor::FinishStop(Deadline deadline) {
-  if (previous_ != nullptr) previous_->FinishStop(deadline);
-  worker_->FinishStop(deadline);
+  Log(LogLevel::kInfo, "actor restarting",
+      {{"actor", name()}, {"restarts", restarts_}, {"delay_ms", milliseconds}});
+  co_return true;
 }
 
 }  // namespace daglane::daemon

@@ -6,70 +6,82 @@
 #pragma once
 
 #include <memory>
-#include <mutex>
 
 #include "core/base/crypto.h"
+#include "daemon/base/threads.h"
+#include "daemon/supervisor/restart_policy.h"
 #include "daemon/supervisor/worker_process.h"
 
 namespace daglane::daemon {
 
-// Thread-safe.
+// It belongs to the control loop.
 class SupervisedActor {
  public:
-  // As in WorkerProcess::Options.
-  struct Options {
-    const v1::ActorDef& def;
-    v1::Placement placement;
-    // May be null.
-    std::shared_ptr<LogForwarder> echo;
-    std::shared_ptr<const void> keeper;
-    std::function<void(const WorkerProcess&, const Death&)> on_death;
-    std::function<void(uint32_t, const Value&)> on_notice;
+  // Called for each worker's end, however that comes about.
+  using DeathHandler = std::function<void(const WorkerProcess&, const Death&)>;
+
+  // What all the actors of a node share.
+  struct Context {
+    const Threads& threads;
+    DeathHandler on_death;
+    WorkerProcess::NoticeHandler on_notice;
   };
 
-  // Returns without waiting for the constructor.
-  static absl::StatusOr<std::shared_ptr<SupervisedActor>> Start(Options options);
+  struct Options {
+    std::shared_ptr<const v1::ActorDef> def;
+    // The actor takes the name in this.
+    v1::Placement placement;
+    // Where the lines that it prints go. It may be null.
+    std::shared_ptr<LogForwarder> echo;
+    // Keeps the files that it runs from until its last worker has gone. It may be null.
+    std::shared_ptr<const void> files;
+  };
 
-  ~SupervisedActor();
+  SupervisedActor(const Context& context, Options options);
 
   const std::string& name() const { return placement_.name(); }
   uint32_t instance() const { return instance_; }
   const v1::Placement& placement() const { return placement_; }
   const std::shared_ptr<LogBuffer>& log() const { return log_; }
-  // The latest.
-  WorkerPtr worker() const;
+  // The latest. It is null until Launch has succeeded, and the next method requires that too.
+  const WorkerPtr& worker() const { return worker_; }
   v1::ActorInfo Describe() const;
 
-  // As WorkerProcess does, and for good.
-  void BeginStop();
-  void FinishStop(Deadline deadline);
+  // Await it once. It starts the first worker, and does not wait for the constructor.
+  Async<absl::Status> Launch();
+
+  // Kills the worker as if it had crashed, and returns once the death has been dealt with.
+  Async<> Crash() const;
+
+  // Stops the worker, and starts no other.
+  void Stop();
+  bool is_stopping() const { return stopping_; }
+  // Returns once it has no process and will have none.
+  Async<> AwaitEnd();
 
  private:
-  explicit SupervisedActor(Options& options);
+  Async<> Supervise();
+  Async<absl::Status> StartWorker(Clock::duration delay);
+  // Says whether another worker has taken the place of the one that died.
+  Async<bool> Restart(const Death& death);
 
-  // Requires `mutex_`.
-  absl::Status Launch(const v1::ActorDef& def, std::shared_ptr<const void> keeper,
-                      Clock::duration delay);
-  bool Restart(bool was_constructed, std::string_view cause);
-
+  const Context& context_;
   const v1::Placement placement_;
+  const std::string code_;
   const uint32_t instance_ = RandomNumber();
-  const int max_restarts_;
   const std::shared_ptr<LogBuffer> log_;
-  const std::function<void(const WorkerProcess&, const Death&)> on_death_;
-  const std::function<void(uint32_t, const Value&)> on_notice_;
+  // It may be large, so it is kept only while another worker may need it.
+  std::shared_ptr<const v1::ActorDef> def_;
+  std::shared_ptr<const void> files_;
 
-  mutable std::mutex mutex_;
-  // These two are kept only while it may be restarted.
-  v1::ActorDef def_;
-  std::shared_ptr<const void> keeper_;
-  WorkerPtr worker_;
-  // A worker cannot be destroyed on its own thread, which is where it is replaced.
-  WorkerPtr previous_;
+  RestartPolicy restart_policy_;
   int restarts_ = 0;
-  Clock::duration delay_{};
-  Deadline launched_;
+  WorkerPtr worker_;
+  std::optional<absl::Status> launched_;
+  bool is_supervising_ = false;
   bool stopping_ = false;
+  AsyncCondition changed_;
+  AsyncScope scope_;
 };
 
 using ActorPtr = std::shared_ptr<SupervisedActor>;

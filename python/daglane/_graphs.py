@@ -165,4 +165,4 @@ def load_graph(path: str | os.PathLike[str], *, lifetime: str | None = None) -> 
     """Compiles a graph file and starts its actors. lifetime="detached" publishes it."""
     session, file = _session.session(), os.fspath(path)
     publish = _session.is_detached(lifetime, file)
-    return CompiledGraph(_session.interruptibly(lambda: session.compile(file, {}, publish)))
+    return CompiledGraph(session.compile(file, {}, publish))

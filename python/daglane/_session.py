@@ -5,15 +5,16 @@ from __future__ import annotations
 import atexit
 import contextlib
 import os
+import select
 import sys
 import threading
-from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 from daglane import _core
 from daglane.exceptions import InvalidArgumentError
 
-T = TypeVar("T")
+# A write of this many characters fits in a pipe that has any room at all.
+_PIECE = 1000
 
 
 class _Connection:
@@ -21,6 +22,7 @@ class _Connection:
         self.session = session
         # Actors whose handles have been sent to other processes, which may use them at any time.
         self.shared: set[_core.Actor] = set()
+        self._closed = False
         self._printer = threading.Thread(
             target=self._print_logs, args=(log_to_driver,), name="daglane-logs", daemon=True
         )
@@ -28,13 +30,30 @@ class _Connection:
 
     def _print_logs(self, wanted: bool) -> None:
         while (text := self.session.next_log()) is not None:
-            # Through sys.stderr, so that a notebook shows it. That may have been closed.
+            # Standard error may have been closed.
             with contextlib.suppress(OSError, ValueError):
                 if wanted:
-                    print(text, end="", file=sys.stderr, flush=True)
+                    self._print(text)
+
+    def _print(self, text: str) -> None:
+        """Prints through sys.stderr, so that a notebook shows it, and never blocks in a write.
+
+        A thread that is blocked there holds the stream's lock, and Python could then not exit.
+        """
+        start = 0
+        while start < len(text):
+            stream = sys.stderr
+            if stream is sys.__stderr__ and not select.select([], [2], [], 0.25)[1]:
+                if self._closed:
+                    return
+                continue
+            end = text.rfind("\n", start, start + _PIECE) + 1 or start + _PIECE
+            print(text[start:end], end="", file=stream, flush=True)
+            start = end
 
     def close(self) -> None:
         self.session.close()
+        self._closed = True
         self._printer.join()
 
 
@@ -113,22 +132,3 @@ def is_detached(lifetime: str | None, name: str | None) -> bool:
     if lifetime == "detached" and not name:
         raise InvalidArgumentError("lifetime='detached' needs a name, by which others can find it.")
     return lifetime == "detached"
-
-
-def interruptibly(call: Callable[[], T]) -> T:
-    """Makes a long call to the daemon on another thread, so that Ctrl-C need not wait for it."""
-    results: list[T] = []
-    errors: list[Exception] = []
-
-    def run() -> None:
-        try:
-            results.append(call())
-        except Exception as error:
-            errors.append(error)
-
-    thread = threading.Thread(target=run, name="daglane-call", daemon=True)
-    thread.start()
-    thread.join()
-    if errors:
-        raise errors.pop()
-    return results.pop()

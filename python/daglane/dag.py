@@ -140,7 +140,7 @@ class DAGNode:
         lowered = Lowered(self._value, default)
         fragment = {**lowered.for_running_actors(), "name": name or "", "options": options}
         session = _session.session()
-        client = _session.interruptibly(lambda: session.compile(None, fragment, publish))
+        client = session.compile(None, fragment, publish)
         for warning in client.warnings:
             # Python's inputs are positional, so it is no mistake to skip one.
             if not warning.startswith("Nothing reads"):

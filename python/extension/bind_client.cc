@@ -8,6 +8,7 @@
 
 #include "client/actor_handle.h"
 #include "client/graph_handle.h"
+#include "core/base/cancellation.h"
 #include "core/base/limits.h"
 #include "core/base/status.h"
 #include "core/base/subprocess.h"
@@ -24,11 +25,26 @@ using client::ActorHandle;
 using client::GraphHandle;
 using SessionPtr = std::shared_ptr<client::Session>;
 
-// Runs a call to the daemon.
+// Runs a call to the daemon. If a signal handler raises meanwhile, the call is cancelled.
 template <class Body>
 auto Remotely(const Body& body) {
   RefuseForkedChild();
-  return Check(WithoutGil(body));
+  bool has_raised = false;
+  auto run_signal_handlers = [&has_raised, state = PyThreadState_Get(),
+                              due = Clock::now() + kSignalCheck]() mutable {
+    if (has_raised || Clock::now() < due) return has_raised;
+    RestoreGil(state);
+    has_raised = PyErr_CheckSignals() != 0;
+    PyEval_SaveThread();
+    due = Clock::now() + kSignalCheck;
+    return has_raised;
+  };
+  auto result = WithoutGil([&] {
+    const CancellationScope scope(run_signal_handlers);
+    return body();
+  });
+  if (has_raised) throw nb::python_error();
+  return Check(std::move(result));
 }
 
 template <class Client>

@@ -23,10 +23,9 @@ using Timeout = std::optional<double>;
 constexpr size_t kLargestUnderGil = 64 << 10;
 
 // Calls `attempt(deadline)` without the GIL until it succeeds or the time is up, and lets Python's
-// signal handlers run often enough that Ctrl-C seems immediate.
+// signal handlers run between tries.
 template <class Attempt>
 bool Persist(Timeout timeout, const Attempt& attempt) {
-  constexpr std::chrono::milliseconds kSignalCheck(40);
   // Ray spells "no limit" as -1.
   const Deadline deadline = timeout == -1 ? kNever : DeadlineIn(timeout);
   while (true) {

@@ -6,6 +6,7 @@
 #include <nanobind/nanobind.h>
 #include <unistd.h>
 
+#include <chrono>
 #include <memory>
 #include <string_view>
 
@@ -15,23 +16,29 @@ namespace daglane::python {
 
 namespace nb = nanobind;
 
+// Takes the GIL back, for the thread whose state that is.
+inline void RestoreGil(PyThreadState* state) {
+  try {
+    PyEval_RestoreThread(state);
+  } catch (const abi::__forced_unwind&) {
+    // The interpreter is exiting, and would end this daemon thread by unwinding through code that
+    // cannot allow that.
+    while (true) pause();
+  }
+}
+
 // Runs `body`, which must not touch Python, while other threads do.
 template <class Body>
 auto WithoutGil(const Body& body) {
   struct Released {
     PyThreadState* state = PyEval_SaveThread();
-    ~Released() {
-      try {
-        PyEval_RestoreThread(state);
-      } catch (const abi::__forced_unwind&) {
-        // The interpreter is exiting, and would end this daemon thread by unwinding through code
-        // that cannot allow that.
-        while (true) pause();
-      }
-    }
+    ~Released() { RestoreGil(state); }
   } const released;
   return body();
 }
+
+// A wait lets Python's signal handlers run this often, so that Ctrl-C seems immediate.
+inline constexpr std::chrono::milliseconds kSignalCheck(40);
 
 // An attribute of a module, which is never freed. Keep it in a variable that starts null, not in a
 // function's static initialiser: importing can release the GIL, and another thread would then wait

@@ -100,6 +100,8 @@ struct GraphTask {
 // Points into the GraphDef, which must outlive it.
 struct ValidatedGraph {
   const v1::GraphDef* def = nullptr;
+  // It stands for one actor that belongs to no graph, whose errors start with its own fields.
+  bool is_lone_actor = false;
   // The inputs, then the constants, then the results.
   std::vector<GraphValue> values;
   // By level, and then by lead. Running them in this order is one valid execution.

@@ -28,7 +28,8 @@ class Placer {
  public:
   Placer(const ValidatedGraph& graph, const Environment& environment,
          std::span<const Traffic> traffic)
-      : actors_(graph.def->actors()),
+      : is_lone_actor_(graph.is_lone_actor),
+        actors_(graph.def->actors()),
         nodes_(environment.cluster.nodes()),
         residents_(environment.residents),
         traffic_(traffic),
@@ -87,6 +88,8 @@ class Placer {
     return assignment;
   }
 
+  std::string PathOf(int actor) const { return is_lone_actor_ ? "" : ItemPath("actors", actor); }
+
   absl::Status ReadRequest(int actor) {
     const v1::ActorDef& def = actors_[actor];
     Assignment& assignment = assignments_[actor];
@@ -94,7 +97,7 @@ class Placer {
       const auto resident = std::ranges::find(residents_, def.existing(), &v1::Placement::name);
       if (resident != residents_.end()) assignment = AssignmentOf(*resident, /*claim=*/false);
       if (assignment.node != kAnyNode) return absl::OkStatus();
-      return BadGraph(ItemPath("actors", actor) + ".existing", "no actor called ",
+      return BadGraph(FieldPath(PathOf(actor), "existing"), "no actor called ",
                       Quote(def.existing()), " is running.",
                       Suggest(def.existing(), residents_, std::mem_fn(&v1::Placement::name)));
     }
@@ -103,7 +106,7 @@ class Placer {
     if (def.node().empty()) return absl::OkStatus();
     const auto node = node_positions_.find(def.node());
     if (node == node_positions_.end()) {
-      return BadGraph(ItemPath("actors", actor) + ".node", "there is no node called ",
+      return BadGraph(FieldPath(PathOf(actor), "node"), "there is no node called ",
                       Quote(def.node()), ".",
                       Suggest(def.node(), nodes_, std::mem_fn(&v1::Node::name)));
     }
@@ -217,13 +220,14 @@ class Placer {
     }
     const std::string& why = nodes_[node].why_no_gpus();
     return BadGraph(
-        ItemPath("actors", actor), Quote(actors_[actor].name()), " asks for ", wanted,
+        PathOf(actor), Quote(actors_[actor].name()), " asks for ", wanted,
         assignment.pin == kAnyNode && nodes_.size() > 1 ? ", but no node has room:" : ", but",
         " node ", Quote(nodes_[node].name()), " has ", pool.size() == 0 ? "no GPU" : found,
         pool.size() == 0 ? (why.empty() ? "." : ": " + Printable(why) + ".")
                          : ". Ask for less, or let actors share a GPU with a fractional num_gpus.");
   }
 
+  bool is_lone_actor_;
   const google::protobuf::RepeatedPtrField<v1::ActorDef>& actors_;
   const google::protobuf::RepeatedPtrField<v1::Node>& nodes_;
   const std::vector<v1::Placement>& residents_;

@@ -18,7 +18,7 @@ namespace {
 
 template <class... Parts>
 absl::Status BadField(std::string_view path, std::string_view field, const Parts&... parts) {
-  return BadGraph(absl::StrCat(path, ".", field), parts...);
+  return BadGraph(FieldPath(path, field), parts...);
 }
 
 bool IsPair(std::string_view code) {

@@ -39,7 +39,7 @@ size_t CountValues(std::span<const uint8_t> bytes, size_t piece) {
   const auto reader = tcp::MakeReader(UniqueFd(ends[1]), shm::MakeWriter(map(Role::kWriter), {}),
                                       shm::MakeReader(map(Role::kReader), 0, kDoorbell),
                                       {.depth = 2, .flow = tcp::Flow::kFree},
-                                      std::make_shared<tcp::ProgressThread>(kDoorbell));
+                                      std::make_shared<tcp::ProgressGroup>(kDoorbell));
   size_t count = 0;
   for (; !bytes.empty(); bytes = bytes.subspan(piece)) {
     piece = std::min(piece, bytes.size());

@@ -24,7 +24,7 @@ class Party {
     RigOptions options{.num_readers = kReaders, .depth = 2, .threaded = threaded};
     for (int i = 0; i <= kReaders; ++i) options.doorbells.push_back(Must(Doorbell::Create()));
     for (const auto& doorbell : options.doorbells)
-      waiters_.push_back(Must(Waiter::Create(doorbell)));
+      waiters_.emplace_back(doorbell);
     rig_ = MakeRig(options);
   }
 

@@ -22,7 +22,7 @@ bool WasSignalled(const Doorbell& doorbell) {
 
 TEST_CASE("ringing makes no system call unless somebody sleeps or watches") {
   const std::shared_ptr<Doorbell> doorbell = Must(Doorbell::Create());
-  Waiter waiter = Must(Waiter::Create(doorbell));
+  Waiter waiter(doorbell);
   CHECK_FALSE(waiter.Wait([] { return false; }, Clock::now() + microseconds(2000)));
   doorbell->Ring();
   CHECK_FALSE(WasSignalled(*doorbell));
@@ -36,7 +36,7 @@ TEST_CASE("ringing makes no system call unless somebody sleeps or watches") {
 }
 
 TEST_CASE("a wait does not give up before its deadline") {
-  Waiter waiter = Must(Waiter::Create(Must(Doorbell::Create())));
+  Waiter waiter(Must(Doorbell::Create()));
   for (const int length : {0, 5, 100, 700, 3500}) {
     const Deadline deadline = Clock::now() + microseconds(length);
     CHECK_FALSE(waiter.Wait([] { return false; }, deadline));
@@ -46,7 +46,7 @@ TEST_CASE("a wait does not give up before its deadline") {
 
 TEST_CASE("no wake-up is lost, whichever phase of the wait it meets") {
   const std::shared_ptr<Doorbell> doorbell = Must(Doorbell::Create());
-  Waiter waiter = Must(Waiter::Create(doorbell));
+  Waiter waiter(doorbell);
   constexpr int kRounds = 2000;
   std::atomic<int> rung = 0;
   std::atomic<int> heard = 0;

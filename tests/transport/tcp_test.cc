@@ -59,10 +59,10 @@ class Line {
   }
 
   std::unique_ptr<ChannelWriter> OpenWriter(tcp::Keep keep = tcp::Keep::kOwned) const {
-    const auto progress_thread = std::make_shared<tcp::ProgressThread>(Doorbell::Create().value());
+    const auto progress_group = std::make_shared<tcp::ProgressGroup>(Doorbell::Create().value());
     auto writer = tcp::MakeWriter(UniqueFd(dup(sockets_.first.get())),
-                                  {depth_, flow_, keep, doorbells_[0]}, progress_thread);
-    return progress_thread->Start().ok() ? std::move(writer) : nullptr;
+                                  {depth_, flow_, keep, doorbells_[0]}, progress_group);
+    return progress_group->Start().ok() ? std::move(writer) : nullptr;
   }
 
   // Reader 0 lands the values.
@@ -70,13 +70,13 @@ class Line {
     std::unique_ptr<ChannelReader> reader =
         shm::MakeReader(Map(Role::kReader), index, landing_pump_);
     if (index != 0) return reader;
-    const auto progress_thread = std::make_shared<tcp::ProgressThread>(landing_pump_);
+    const auto progress_group = std::make_shared<tcp::ProgressGroup>(landing_pump_);
     reader = tcp::MakeReader(
         UniqueFd(dup(sockets_.second.get())),
         shm::MakeWriter(Map(Role::kWriter), {doorbells_.begin() + 1, doorbells_.end()}),
         std::move(reader), {depth_, flow_, doorbells_.size() == 2 ? doorbells_[1] : nullptr},
-        progress_thread);
-    return progress_thread->Start().ok() ? std::move(reader) : nullptr;
+        progress_group);
+    return progress_group->Start().ok() ? std::move(reader) : nullptr;
   }
 
   // Whether that many values have reached the readers' node.
@@ -270,7 +270,7 @@ TEST_CASE("when the socket ends in mid-value, both ends fall quiet") {
 TEST_CASE("a sleeping reader wakes on its socket") {
   const std::shared_ptr<Doorbell> doorbell = Must(Doorbell::Create());
   const auto [near, far] = ConnectedSockets();
-  Waiter waiter = Must(Waiter::Create(doorbell, Pace::kSlow));
+  Waiter waiter(doorbell, Pace::kSlow);
   Must(waiter.WakeOn(std::array{far.get()}));
   std::jthread sender;
   const Deadline deadline = Clock::now() + std::chrono::seconds(30);

@@ -14,14 +14,45 @@ _WARNINGS = [
 # Catch2's macros take long to optimise, and no test is timed.
 _TEST_OPTIONS = ["-O0", "-U_FORTIFY_SOURCE"]
 
+# Most files in these folders include generated messages.
+_USE_MESSAGES = (
+    "client",
+    "core/graph_file",
+    "daemon",
+    "feeder",
+    "python",
+    "scheduler",
+    "tools/cli",
+    "transport/setup",
+    "worker",
+)
+
+def _precompiled(name):
+    """The arguments that have a cc_library start each file with that precompiled header."""
+    package = "tools/bazel/precompiled"
+    return {
+        "additional_compiler_inputs": ["//{}:{}".format(package, name)],
+        "copts": ["-include", "$(BINDIR)/{}/{}".format(package, name)],
+    }
+
 def daglane_library(name, srcs = None, hdrs = None, copts = [], **kwargs):
-    """A library made of NAME.h and NAME.cc, unless its files are given."""
+    """A library made of NAME.h and NAME.cc, unless its files are given.
+
+    Args:
+      name: The library's name.
+      srcs: Its sources.
+      hdrs: Its headers.
+      copts: More flags. A precompiled header is of no use with those, so then there is none.
+      **kwargs: Passed to cc_library.
+    """
+    uses_messages = native.package_name().startswith(_USE_MESSAGES)
+    extra = {"copts": copts} if copts else _precompiled("messages" if uses_messages else "libraries")
     native.cc_library(
         name = name,
         srcs = native.glob([name + ".cc"], allow_empty = True) if srcs == None else srcs,
         hdrs = native.glob([name + ".h"], allow_empty = True) if hdrs == None else hdrs,
-        copts = _WARNINGS + copts,
-        **kwargs
+        copts = _WARNINGS + extra.pop("copts"),
+        **(kwargs | extra)
     )
 
 def daglane_binary(name, copts = [], **kwargs):
@@ -135,5 +166,5 @@ def daglane_proto_library(name, src, imports = [], grpc = False, **kwargs):
             hdrs = [stem + kind + ".h"],
             includes = ["."],
             deps = [name, "@deps//:grpc"] if suffix else imports + ["@deps//:protobuf"],
-            **kwargs
+            **(kwargs | _precompiled("libraries"))
         )

@@ -1,5 +1,9 @@
 #include "tools/cli/input_source.h"
 
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <ext/stdio_filebuf.h>
 #include <filesystem>
 
 #include "absl/strings/ascii.h"
@@ -41,21 +45,27 @@ absl::StatusOr<InputSource> InputSource::Open(const Flags& flags) {
     source.fixed_.emplace_back(name, *std::move(value));
   }
   if (flags.inputs_file.empty()) return source;
-  const std::string path = flags.inputs_file == "-" ? "/dev/stdin" : flags.inputs_file;
-  source.file_.open(path, std::ios::binary);
-  if (!source.file_)
-    return BadArgument(SystemError("cannot open " + Printable(path)).message(), ".");
-  if (flags.repeat > 1 && !std::filesystem::is_regular_file(path)) {
-    return BadArgument("--repeat cannot read ", Printable(path), " more than once.");
+  const bool is_stdin = flags.inputs_file == "-";
+  // Standard input may be a socket, which cannot be opened again by a name.
+  const int fd = is_stdin ? STDIN_FILENO : open(flags.inputs_file.c_str(), O_RDONLY | O_CLOEXEC);
+  if (fd < 0)
+    return BadArgument(SystemError("cannot open " + Printable(flags.inputs_file)).message(), ".");
+  source.buffer_ = std::make_unique<__gnu_cxx::stdio_filebuf<char>>(fd, std::ios::in);
+  source.lines_ = std::make_unique<std::istream>(source.buffer_.get());
+  source.start_ = source.lines_->tellg();
+  if (flags.repeat > 1 && source.start_ == -1) {
+    return BadArgument("--repeat cannot read ",
+                       is_stdin ? "standard input" : Printable(flags.inputs_file),
+                       " more than once.");
   }
   return source;
 }
 
-bool InputSource::MayBlock() { return file_.is_open() && file_.rdbuf()->in_avail() <= 0; }
+bool InputSource::MayBlock() { return lines_ != nullptr && lines_->rdbuf()->in_avail() <= 0; }
 
 absl::StatusOr<std::optional<std::vector<Value>>> InputSource::Next(
     const client::Signature& signature) {
-  if (!file_.is_open()) {
+  if (lines_ == nullptr) {
     if (rounds_++ == flags_.repeat) return std::nullopt;
     return Combine(signature, "{}");
   }
@@ -69,7 +79,7 @@ absl::StatusOr<std::optional<std::vector<Value>>> InputSource::Next(
 
 absl::StatusOr<bool> InputSource::ReadLine(std::string& line) {
   while (true) {
-    if (std::getline(file_, line)) {
+    if (std::getline(*lines_, line)) {
       if (++line_number_ == 1 && (line.starts_with("\xFF\xFE") || line.starts_with("\xFE\xFF"))) {
         return BadArgument(Printable(flags_.inputs_file),
                            ": the file is UTF-16. Save it as UTF-8.");
@@ -77,12 +87,12 @@ absl::StatusOr<bool> InputSource::ReadLine(std::string& line) {
       if (!absl::StripAsciiWhitespace(absl::StripPrefix(line, "\xEF\xBB\xBF")).empty()) return true;
       continue;
     }
-    if (file_.bad())
+    if (lines_->bad())
       return BadArgument(SystemError("cannot read " + Printable(flags_.inputs_file)).message(),
                          ".");
     if (++rounds_ == flags_.repeat) return false;
-    file_.clear();
-    file_.seekg(0);
+    lines_->clear();
+    lines_->seekg(start_);
     line_number_ = 0;
   }
 }

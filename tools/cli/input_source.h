@@ -1,7 +1,8 @@
 // The inputs of each execution, from --input, --inputs and --repeat.
 #pragma once
 
-#include <fstream>
+#include <istream>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -33,7 +34,10 @@ class InputSource {
   const Flags& flags_;
   // The keys view the flags.
   std::vector<Value::Entry> fixed_;
-  std::ifstream file_;
+  // The stream of --inputs, or null, and where in it each repetition starts.
+  std::unique_ptr<std::streambuf> buffer_;
+  std::unique_ptr<std::istream> lines_;
+  std::streampos start_;
   int64_t rounds_ = 0;
   int64_t line_number_ = 0;
 };

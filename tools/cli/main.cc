@@ -271,7 +271,7 @@ class Parser {
 
 int main(int argc, char** argv) try {
   absl::InitializeLog();
-  daglane::RaiseDescriptorLimit();
+  daglane::RaiseSoftLimits();
   return daglane::cli::Parser().Main(argc, argv);
 } catch (const std::exception& error) {
   std::cerr << "daglane: " << error.what() << '\n';

@@ -9,6 +9,7 @@
 
 #include "absl/strings/str_split.h"
 #include "client/trace/tracer.h"
+#include "core/base/cancellation.h"
 #include "core/base/status.h"
 #include "core/base/subprocess.h"
 #include "core/base/text.h"

@@ -11,6 +11,7 @@ from tools.dev import compile_commands
 from tools.dev.workspace import BAZEL, CACHE, HAS_CUDA, ROOT, TOOLCHAIN, source_files
 
 _PASSED = CACHE / "tidy-passed"
+_PROTOS = source_files("*.proto")
 
 
 @functools.cache
@@ -35,7 +36,9 @@ def _included_files(source: str) -> list[str]:
 def _check(source: str, command: list[str]) -> bool:
     key = hashlib.sha256(repr((TOOLCHAIN.name, os.environ["DAGLANE_LINTERS"], command)).encode())
     settings = [str(folder / ".clang-tidy") for folder in Path(source).parents]
-    for file in _included_files(source) + [file for file in settings if (ROOT / file).exists()]:
+    # The compiler does not list the generated headers that were precompiled.
+    others = [*_PROTOS, *(file for file in settings if (ROOT / file).exists())]
+    for file in _included_files(source) + others:
         key.update(_digest(file))
     stamp = _PASSED / key.hexdigest()
     if stamp.exists():

@@ -10,15 +10,9 @@
 #include <utility>
 #include <vector>
 
-#include "core/base/file.h"
+#include "transport/ipc/frame.h"
 
 namespace daglane {
-
-struct Frame {
-  std::string message;
-  Value value;
-  std::vector<UniqueFd> fds;
-};
 
 // Calls block. One thread may send while another receives. Once the other end has gone, they fail
 // with kUnavailable.
@@ -49,11 +43,6 @@ class ControlSocket {
   int fd() const { return socket_.get(); }
 
  private:
-  absl::Status SendBytes(const void* data, size_t size) const;
-  absl::Status ReceiveBytes(void* data, size_t size) const;
-  absl::Status SendFds(std::span<const int> fds) const;
-  absl::Status ReceiveFds(std::vector<UniqueFd>& fds) const;
-
   UniqueFd socket_;
 };
 

@@ -21,8 +21,8 @@ absl::StatusOr<UniqueFd> CreateSharedFile(const char* name, uint64_t size) {
   // Past this limit, ftruncate would kill the process.
   if (rlimit limit{}; getrlimit(RLIMIT_FSIZE, &limit) == 0 && size > limit.rlim_cur) {
     return absl::ResourceExhaustedError(
-        "shared memory uses large sparse files, which the limit on file size forbids; start the "
-        "daemon under `ulimit -f unlimited`");
+        "shared memory uses large sparse files, which the hard limit on file size forbids; start "
+        "the daemon under `ulimit -f unlimited`");
   }
   constexpr std::string_view kWhat = "cannot create shared memory";
   ASSIGN_OR_RETURN(UniqueFd fd, OwnFd(memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING), kWhat));

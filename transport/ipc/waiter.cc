@@ -41,6 +41,11 @@ absl::StatusOr<UniqueFd> EpollOn(const Doorbell& doorbell) {
   return epoll;
 }
 
+void ForgetEvents(int epoll) {
+  std::array<epoll_event, 16> events{};
+  epoll_wait(epoll, events.data(), events.size(), 0);
+}
+
 // May return early.
 void AwaitEvent(int epoll, Deadline until) {
   int milliseconds = -1;
@@ -70,19 +75,23 @@ DoorbellWatch::~DoorbellWatch() {
   if (doorbell_ != nullptr) doorbell_->state() -= Doorbell::kWatched;
 }
 
-void DoorbellWatch::Acknowledge() const {
-  // The owner may have added a descriptor of its own.
-  std::array<epoll_event, 2> events{};
-  epoll_wait(fd(), events.data(), events.size(), 0);
+void DoorbellWatch::Acknowledge() const { ForgetEvents(fd()); }
+
+absl::StatusOr<int> Waiter::OpenDescriptor() {
+  if (!epoll_.valid()) {
+    ASSIGN_OR_RETURN(epoll_, EpollOn(*doorbell_));
+  }
+  return epoll_.get();
 }
 
-absl::StatusOr<Waiter> Waiter::Create(std::shared_ptr<Doorbell> doorbell, Pace pace) {
-  ASSIGN_OR_RETURN(UniqueFd epoll, EpollOn(*doorbell));
-  return Waiter(std::move(doorbell), std::move(epoll), pace);
+void Waiter::BeginSleep() const {
+  ForgetEvents(epoll_.get());
+  doorbell_->state() |= Doorbell::kOnEventFd;
 }
 
 // The kernel forgets the earlier ones as they are closed.
 absl::Status Waiter::WakeOn(std::span<const int> sockets) {
+  if (!sockets.empty()) RETURN_IF_ERROR(OpenDescriptor().status());
   costly_polls_ = !sockets.empty();
   for (const int socket : sockets) {
     epoll_event event{.events = EPOLLIN | EPOLLET};
@@ -92,12 +101,12 @@ absl::Status Waiter::WakeOn(std::span<const int> sockets) {
   return absl::OkStatus();
 }
 
-bool Waiter::KeepWaiting(Predicate ready, Deadline deadline) {
+bool Waiter::KeepWaiting(Predicate probably_ready, Predicate ready, Deadline deadline) {
   if (pace_ == Pace::kSlow) return Sleep(ready, deadline);
   const Deadline start = Clock::now();
   const bool may_yield = start >= no_yield_until_;
-  if (!crowded_ && Spin(ready, std::min(deadline, start + kSpinTime))) return true;
-  if (may_yield && Yield(ready, std::min(deadline, start + kYieldTime))) return true;
+  if (!crowded_ && Spin(probably_ready, std::min(deadline, start + kSpinTime))) return true;
+  if (may_yield && Yield(probably_ready, std::min(deadline, start + kYieldTime))) return true;
   return Sleep(ready, deadline);
 }
 
@@ -143,13 +152,14 @@ void Waiter::CheckContention() {
 }
 
 bool Waiter::Sleep(Predicate ready, Deadline until) const {
-  std::atomic<uint32_t>& state = doorbell_->state();
   while (true) {
-    state.fetch_or(Doorbell::kAsleep);
+    const uint32_t marks =
+        (doorbell_->state() |= costly_polls_ ? Doorbell::kOnEventFd : Doorbell::kOnFutex);
     const bool over = ready();
     const bool late = until != kNever && Clock::now() >= until;
-    if (!over && !late) AwaitEvent(epoll_.get(), until);
-    state.fetch_and(~Doorbell::kAsleep);
+    if (!over && !late)
+      costly_polls_ ? AwaitEvent(epoll_.get(), until) : doorbell_->SleepOnFutex(marks, until);
+    EndSleep();
     if (over || ready()) return true;
     if (late) return false;
   }

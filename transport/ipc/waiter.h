@@ -19,17 +19,6 @@
 
 namespace daglane {
 
-using Clock = std::chrono::steady_clock;
-using Deadline = Clock::time_point;
-inline constexpr Deadline kNever = Deadline::max();
-
-// That many seconds from now. With none, or with decades, it is never.
-inline Deadline DeadlineIn(std::optional<double> seconds) {
-  if (!seconds || !(*seconds < 1e9)) return kNever;
-  return Clock::now() + std::chrono::duration_cast<Clock::duration>(
-                            std::chrono::duration<double>(std::max(*seconds, 0.0)));
-}
-
 // How soon a ring may come. If it never comes within microseconds, the waiter sleeps at once, and
 // leaves the core to whoever is doing the work.
 enum class Pace { kQuick, kSlow };
@@ -59,8 +48,8 @@ class DoorbellWatch {
 // For one thread at a time.
 class Waiter {
  public:
-  static absl::StatusOr<Waiter> Create(std::shared_ptr<Doorbell> doorbell,
-                                       Pace pace = Pace::kQuick);
+  explicit Waiter(std::shared_ptr<Doorbell> doorbell, Pace pace = Pace::kQuick)
+      : doorbell_(std::move(doorbell)), pace_(pace) {}
 
   // Says which sockets `ready()` may read, in place of any earlier ones. What arrives on them wakes
   // the waiter as a ring does.
@@ -69,16 +58,30 @@ class Waiter {
   // Returns true once `ready()` does, or false at the deadline. Whoever makes it true must ring.
   template <class Ready>
   bool Wait(const Ready& ready, Deadline deadline = kNever) {
+    return Wait(ready, ready, deadline);
+  }
+
+  // The same, for a caller whose `ready()` is too slow to spin on. It spins on `probably_ready()`,
+  // which may miss some of the work, and calls `ready()` only before and after it sleeps.
+  template <class ProbablyReady, class Ready>
+  bool Wait(const ProbablyReady& probably_ready, const Ready& ready, Deadline deadline) {
     // The first microsecond does without the clock and the pause, each of which outlasts many
     // polls.
     for (int polls = crowded_ || costly_polls_ ? 1 : kEagerPolls; polls > 0; --polls) {
-      if (ready()) return true;
+      if (probably_ready()) return true;
     }
-    return KeepWaiting(ready, deadline);
+    return KeepWaiting(probably_ready, ready, deadline);
   }
 
   // Like Wait, for a condition that may come true with no ring, as a GPU's progress does.
   void Poll(absl::FunctionRef<bool()> ready);
+
+  // These let an event loop do the sleeping. After BeginSleep, check once more for work, and then
+  // wait for the descriptor, which a ring or one of the sockets makes readable until the next
+  // BeginSleep. The descriptor is the same each time, and must be opened first.
+  absl::StatusOr<int> OpenDescriptor();
+  void BeginSleep() const;
+  void EndSleep() const { doorbell_->state() &= ~(Doorbell::kOnFutex | Doorbell::kOnEventFd); }
 
   const std::shared_ptr<Doorbell>& doorbell() const { return doorbell_; }
   Pace pace() const { return pace_; }
@@ -88,19 +91,17 @@ class Waiter {
 
   using Predicate = absl::FunctionRef<bool()>;
 
-  Waiter(std::shared_ptr<Doorbell> doorbell, UniqueFd epoll, Pace pace)
-      : doorbell_(std::move(doorbell)), epoll_(std::move(epoll)), pace_(pace) {}
-
-  bool KeepWaiting(Predicate ready, Deadline deadline);
+  bool KeepWaiting(Predicate probably_ready, Predicate ready, Deadline deadline);
   bool Spin(Predicate ready, Deadline until) const;
   bool Yield(Predicate ready, Deadline until);
   void CheckContention();
   bool Sleep(Predicate ready, Deadline until) const;
 
   std::shared_ptr<Doorbell> doorbell_;
+  // It is opened only for sockets or an event loop.
   UniqueFd epoll_;
   Pace pace_;
-  // A poll may make a system call.
+  // There are sockets, so a poll may make a system call.
   bool costly_polls_ = false;
   // Most of the last few yields let another thread run.
   bool crowded_ = false;

@@ -29,12 +29,12 @@ class Opener {
 
     if (wiring.has_shared_counters()) RETURN_IF_ERROR(OpenCounters(wiring));
     for (int i = 0; i < wiring.num_doorbells(); ++i) {
-      UniqueFd page = NextFd();
-      ASSIGN_OR_RETURN(opened_.doorbells.emplace_back(), Doorbell::Open(std::move(page), NextFd()));
+      const UniqueFd page = NextFd();
+      ASSIGN_OR_RETURN(opened_.doorbells.emplace_back(), Doorbell::Open(page, NextFd()));
     }
     if (wiring.has_progress_thread())
-      progress_thread_ =
-          std::make_shared<tcp::ProgressThread>(opened_.doorbells.at(wiring.progress_thread()));
+      progress_group_ =
+          std::make_shared<tcp::ProgressGroup>(opened_.doorbells.at(wiring.progress_thread()));
     for (const Endpoint& endpoint : wiring.endpoints()) {
       absl::Status status = IsInside(endpoint)      ? OpenInside(endpoint)
                             : endpoint.has_reader() ? OpenReader(endpoint)
@@ -43,7 +43,7 @@ class Opener {
       if (endpoint.description().empty()) return status;
       return Within("cannot set up the channel of " + endpoint.description(), status);
     }
-    if (progress_thread_ != nullptr) RETURN_IF_ERROR(progress_thread_->Start());
+    if (progress_group_ != nullptr) RETURN_IF_ERROR(progress_group_->Start());
     return std::move(opened_);
   }
 
@@ -95,7 +95,7 @@ class Opener {
                             .flow = FlowOf(endpoint),
                             .keep = is_client ? tcp::Keep::kUnshared : tcp::Keep::kOwned,
                             .owner = opened_.doorbells.at(endpoint.peers(0))},
-                           progress_thread_);
+                           progress_group_);
   }
 
   absl::StatusOr<std::unique_ptr<ChannelReader>> OpenHostReader(const Endpoint& endpoint) {
@@ -118,7 +118,7 @@ class Opener {
         {.depth = endpoint.depth(),
          .flow = FlowOf(endpoint),
          .sole_reader = readers.size() == 1 ? opened_.doorbells.at(readers[0]) : nullptr},
-        progress_thread_);
+        progress_group_);
   }
 
   absl::Status OpenInside(const Endpoint& endpoint) {
@@ -183,7 +183,7 @@ class Opener {
   Gpu* gpu_;
   Account account_;
   Endpoints opened_;
-  std::shared_ptr<tcp::ProgressThread> progress_thread_;
+  std::shared_ptr<tcp::ProgressGroup> progress_group_;
 };
 
 }  // namespace

@@ -144,10 +144,10 @@ class Inbound final : public SocketTask {
 class Reader final : public ChannelReader {
  public:
   Reader(std::shared_ptr<Inbound> inbound, std::unique_ptr<ChannelReader> landed,
-         std::shared_ptr<ProgressThread> progress_thread)
+         std::shared_ptr<ProgressGroup> progress_group)
       : landed_(std::move(landed)),
         inbound_(std::move(inbound)),
-        progress_thread_(std::move(progress_thread)) {}
+        progress_group_(std::move(progress_group)) {}
 
   bool Readable() const override {
     if (landed_->Readable()) return true;
@@ -160,7 +160,7 @@ class Reader final : public ChannelReader {
  private:
   std::unique_ptr<ChannelReader> landed_;
   std::shared_ptr<Inbound> inbound_;
-  std::shared_ptr<ProgressThread> progress_thread_;
+  std::shared_ptr<ProgressGroup> progress_group_;
 };
 
 }  // namespace
@@ -168,12 +168,12 @@ class Reader final : public ChannelReader {
 std::unique_ptr<ChannelReader> MakeReader(UniqueFd socket, std::unique_ptr<shm::Writer> landing,
                                           std::unique_ptr<ChannelReader> reader,
                                           ReaderOptions options,
-                                          std::shared_ptr<ProgressThread> progress_thread) {
+                                          std::shared_ptr<ProgressGroup> progress_group) {
   auto inbound =
       std::make_shared<Inbound>(std::move(socket), std::move(landing), std::move(options));
-  progress_thread->Add(inbound);
+  progress_group->Add(inbound);
   return std::make_unique<Reader>(std::move(inbound), std::move(reader),
-                                  std::move(progress_thread));
+                                  std::move(progress_group));
 }
 
 }  // namespace daglane::tcp

@@ -8,7 +8,7 @@
 #include <memory>
 
 #include "transport/shm/writer.h"
-#include "transport/tcp/progress_thread.h"
+#include "transport/tcp/progress_group.h"
 #include "transport/tcp/wire.h"
 
 namespace daglane::tcp {
@@ -24,6 +24,6 @@ struct ReaderOptions {
 std::unique_ptr<ChannelReader> MakeReader(UniqueFd socket, std::unique_ptr<shm::Writer> landing,
                                           std::unique_ptr<ChannelReader> reader,
                                           ReaderOptions options,
-                                          std::shared_ptr<ProgressThread> progress_thread);
+                                          std::shared_ptr<ProgressGroup> progress_group);
 
 }  // namespace daglane::tcp

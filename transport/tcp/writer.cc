@@ -109,8 +109,8 @@ class Outbound final : public SocketTask {
 
 class Writer final : public ChannelWriter {
  public:
-  Writer(std::shared_ptr<Outbound> outbound, std::shared_ptr<ProgressThread> progress_thread)
-      : outbound_(std::move(outbound)), progress_thread_(std::move(progress_thread)) {}
+  Writer(std::shared_ptr<Outbound> outbound, std::shared_ptr<ProgressGroup> progress_group)
+      : outbound_(std::move(outbound)), progress_group_(std::move(progress_group)) {}
 
   bool Writable() override { return outbound_->Writable(); }
   absl::Status Write(Value value) override { return outbound_->Write(std::move(value)); }
@@ -119,17 +119,17 @@ class Writer final : public ChannelWriter {
 
  private:
   std::shared_ptr<Outbound> outbound_;
-  std::shared_ptr<ProgressThread> progress_thread_;
+  std::shared_ptr<ProgressGroup> progress_group_;
 };
 
 }  // namespace
 
 std::unique_ptr<ChannelWriter> MakeWriter(UniqueFd socket, WriterOptions options,
-                                          std::shared_ptr<ProgressThread> progress_thread) {
+                                          std::shared_ptr<ProgressGroup> progress_group) {
   auto outbound = std::make_shared<Outbound>(std::move(socket), std::move(options),
-                                             progress_thread->doorbell());
-  progress_thread->Add(outbound);
-  return std::make_unique<Writer>(std::move(outbound), std::move(progress_thread));
+                                             progress_group->doorbell());
+  progress_group->Add(outbound);
+  return std::make_unique<Writer>(std::move(outbound), std::move(progress_group));
 }
 
 }  // namespace daglane::tcp

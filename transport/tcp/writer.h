@@ -5,7 +5,7 @@
 
 #include "transport/channel.h"
 #include "transport/tcp/outgoing_frame.h"
-#include "transport/tcp/progress_thread.h"
+#include "transport/tcp/progress_group.h"
 
 namespace daglane::tcp {
 
@@ -19,6 +19,6 @@ struct WriterOptions {
 
 // What is unsent when the end is destroyed is dropped.
 std::unique_ptr<ChannelWriter> MakeWriter(UniqueFd socket, WriterOptions options,
-                                          std::shared_ptr<ProgressThread> progress_thread);
+                                          std::shared_ptr<ProgressGroup> progress_group);
 
 }  // namespace daglane::tcp

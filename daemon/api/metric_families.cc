@@ -1,70 +1,64 @@
-#include "daemon/api/prometheus_format.h"
+#include "daemon/api/metric_families.h"
 
 #include <cmath>
 #include <map>
 
-#include "absl/strings/str_format.h"
-#include "absl/strings/str_replace.h"
+#include "absl/strings/str_cat.h"
 
 namespace daglane::daemon {
 namespace {
 
-std::string Label(std::string_view name, std::string_view value) {
-  return absl::StrCat(name, "=\"",
-                      absl::StrReplaceAll(value, {{"\\", "\\\\"}, {"\"", "\\\""}, {"\n", "\\n"}}),
-                      "\"");
-}
+using prometheus::ClientMetric;
+using prometheus::MetricType;
+using Labels = std::vector<ClientMetric::Label>;
 
-// Keeps each metric's samples together, as the format requires.
+// Gathers the samples of each metric into one family.
 class Page {
  public:
   template <class Number>
-  void Add(std::string_view name, std::string_view help, std::string_view labels, Number value) {
-    absl::StrAppendFormat(&Family(name, name.ends_with("_total") ? "counter" : "gauge", help),
-                          "daglane_%s{%s} %.15g\n", name, labels, static_cast<double>(value));
+  void Add(std::string_view name, std::string_view help, const Labels& labels, Number value) {
+    const MetricType type = name.ends_with("_total") ? MetricType::Counter : MetricType::Gauge;
+    ClientMetric& sample = AddSample(name, help, type, labels);
+    sample.counter.value = sample.gauge.value = static_cast<double>(value);
   }
 
   // The bounds are powers of four nanoseconds, from 1 µs to 69 s, at which finer buckets end too.
-  void AddTimes(std::string_view name, std::string_view help, std::string_view labels,
+  void AddTimes(std::string_view name, std::string_view help, const Labels& labels,
                 const v1::Histogram& times) {
-    std::string& text = Family(name, "histogram", help);
     auto count_to = [&](double bound) {
       uint64_t count = 0;
       for (const v1::Histogram::Bucket& bucket : times.buckets())
         count += bucket.seconds() <= bound ? bucket.count() : 0;
       return count;
     };
+    ClientMetric::Histogram& histogram =
+        AddSample(name, help, MetricType::Histogram, labels).histogram;
+    histogram = {.sample_count = count_to(HUGE_VAL), .sample_sum = times.total_seconds()};
     for (int power = 10; power <= 36; power += 2) {
       const double bound = static_cast<double>(int64_t{1} << power) / 1e9;
-      absl::StrAppendFormat(&text, "daglane_%s_bucket{%s,le=\"%.12g\"} %d\n", name, labels, bound,
-                            count_to(bound));
+      histogram.bucket.push_back({count_to(bound), bound});
     }
-    absl::StrAppendFormat(
-        &text,
-        "daglane_%1$s_bucket{%2$s,le=\"+Inf\"} %3$d\ndaglane_%1$s_count{%2$s} %3$d\n"
-        "daglane_%1$s_sum{%2$s} %4$.15g\n",
-        name, labels, count_to(HUGE_VAL), times.total_seconds());
   }
 
-  std::string Text() const {
-    std::string text;
-    for (const auto& [name, family] : families_) text += family;
-    return text;
+  std::vector<prometheus::MetricFamily> TakeFamilies() && {
+    std::vector<prometheus::MetricFamily> families;
+    families.reserve(families_.size());
+    for (auto& [name, family] : families_) families.push_back(std::move(family));
+    return families;
   }
 
  private:
-  std::string& Family(std::string_view name, std::string_view type, std::string_view help) {
-    std::string& text = families_[name];
-    if (text.empty())
-      text =
-          absl::StrFormat("# HELP daglane_%1$s %2$s\n# TYPE daglane_%1$s %3$s\n", name, help, type);
-    return text;
+  ClientMetric& AddSample(std::string_view name, std::string_view help, MetricType type,
+                          const Labels& labels) {
+    prometheus::MetricFamily& family = families_[name];
+    if (family.metric.empty()) family = {absl::StrCat("daglane_", name), std::string(help), type};
+    return family.metric.emplace_back(ClientMetric{.label = labels});
   }
 
-  std::map<std::string_view, std::string> families_;
+  std::map<std::string_view, prometheus::MetricFamily> families_;
 };
 
-void AddStats(const std::string& graph, const v1::GraphStats& stats, Page& page) {
+void AddStats(const Labels& graph, const v1::GraphStats& stats, Page& page) {
   page.Add("executions_submitted_total", "Executions that have started.", graph, stats.submitted());
   page.Add("executions_finished_total", "Executions whose outputs have all been taken in.", graph,
            stats.finished());
@@ -73,7 +67,7 @@ void AddStats(const std::string& graph, const v1::GraphStats& stats, Page& page)
                 stats.times());
   for (const v1::ActorStats& actor : stats.actors()) {
     if (actor.activity() == v1::ActorStats::ACTIVITY_UNSPECIFIED) continue;
-    const std::string labels = graph + "," + Label("actor", actor.name());
+    const Labels labels = {graph[0], {"actor", actor.name()}};
     page.Add("actor_executions_total", "Executions that an actor has finished.", labels,
              actor.executions());
     page.Add("actor_busy_seconds_total", "Time in the graph's tasks.", labels,
@@ -84,8 +78,7 @@ void AddStats(const std::string& graph, const v1::GraphStats& stats, Page& page)
                   actor.times());
   }
   for (const v1::ChannelStats& channel : stats.channels()) {
-    const std::string labels = absl::StrCat(graph, ",", Label("value", channel.value()), ",",
-                                            Label("channel", absl::StrCat(channel.channel())));
+    const Labels labels = {graph[0], {"value", channel.value()}, {"channel", absl::StrCat(channel.channel())}};
     page.Add("channel_values_total", "Values written.", labels, channel.values());
     page.Add("channel_bytes_total", "The payloads of the values written.", labels, channel.bytes());
     page.Add("channel_queued", "Values that the slowest reader has yet to read.", labels,
@@ -95,9 +88,9 @@ void AddStats(const std::string& graph, const v1::GraphStats& stats, Page& page)
 
 }  // namespace
 
-std::string FormatMetrics(const v1::NodeStats& node, std::span<const v1::GraphInfo> graphs) {
+std::vector<prometheus::MetricFamily> MetricsOf(const v1::NodeStats& node, std::span<const v1::GraphInfo> graphs) {
   Page page;
-  const std::string here = Label("node", node.name());
+  const Labels here = {{"node", node.name()}};
   page.Add("shm_bytes", "Shared memory in channels.", here, node.shm_bytes());
   page.Add("shm_budget_bytes", "The limit on shared memory in channels.", here,
            node.shm_budget_bytes());
@@ -105,7 +98,7 @@ std::string FormatMetrics(const v1::NodeStats& node, std::span<const v1::GraphIn
   page.Add("descriptor_limit", "The most descriptors that the daemon may open.", here,
            node.descriptor_limit());
   for (const v1::GraphInfo& graph : graphs) {
-    const std::string label = Label("graph", graph.name());
+    const Labels label = {{"graph", graph.name()}};
     page.Add("graph_running", "1 unless it is starting, restarting or has failed.", label,
              graph.state() == v1::STATE_RUNNING);
     int64_t restarts = 0;
@@ -113,7 +106,7 @@ std::string FormatMetrics(const v1::NodeStats& node, std::span<const v1::GraphIn
     page.Add("restarts_total", "Restarts of its actors.", label, restarts);
     if (graph.has_stats()) AddStats(label, graph.stats(), page);
   }
-  return page.Text();
+  return std::move(page).TakeFamilies();
 }
 
 }  // namespace daglane::daemon

@@ -1,0 +1,41 @@
+// The RPCs of daglane.v1.Daglane, for both its callers and its server.
+//
+// gRPC's generated stubs take longer to compile than all the code that would use them, so Daglane
+// names each method here and uses gRPC's generic API.
+#pragma once
+
+#include "daglane/v1/service.pb.h"
+
+namespace daglane::rpc {
+
+template <class Request, class Response>
+struct Method {
+  const char* path;
+};
+
+#define DAGLANE_METHOD(name)                                       \
+  inline constexpr Method<v1::name##Request, v1::name##Response> k##name { \
+    "/daglane.v1.Daglane/" #name                                   \
+  }
+
+DAGLANE_METHOD(CreateActor);
+DAGLANE_METHOD(Describe);
+DAGLANE_METHOD(Execute);
+DAGLANE_METHOD(GetCluster);
+DAGLANE_METHOD(GetLogs);
+DAGLANE_METHOD(KillActor);
+DAGLANE_METHOD(List);
+DAGLANE_METHOD(OpenSession);
+DAGLANE_METHOD(Ping);
+DAGLANE_METHOD(Plan);
+DAGLANE_METHOD(SendFiles);
+DAGLANE_METHOD(Submit);
+DAGLANE_METHOD(Teardown);
+DAGLANE_METHOD(Trace);
+
+#undef DAGLANE_METHOD
+
+inline constexpr Method<v1::ExecuteRequest, v1::ExecuteResponse> kExecuteStream{
+    "/daglane.v1.Daglane/ExecuteStream"};
+
+}  // namespace daglane::rpc

@@ -1,0 +1,14 @@
+// The RPCs of daglane.internal.Peer; see client/rpc/methods.h.
+#pragma once
+
+#include "client/rpc/methods.h"
+#include "daglane/internal/peer.pb.h"
+
+namespace daglane::rpc {
+
+inline constexpr Method<internal::Nothing, internal::Inventory> kSurvey{
+    "/daglane.internal.Peer/Survey"};
+inline constexpr Method<internal::Order, internal::Report> kRunPart{
+    "/daglane.internal.Peer/RunPart"};
+
+}  // namespace daglane::rpc
