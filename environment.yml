@@ -30,6 +30,7 @@ dependencies:
   - jsonschema=4.26.0
   - catch2=3.16.0
   - grpcurl=1.9.3
+  - buf=1.66.0
   - python=3.12.15
   - numpy=2.5.4
   - pytest=9.1.1

@@ -30,10 +30,11 @@ struct AttachClient::Graph {
 
   // The error for a daemon that has died or stopped answering.
   Value Lost(std::string_view what_it_did, std::string_view consequence) const {
-    return PackError({.code = ErrorCode::kUnavailable,
-                      .message = absl::StrCat("the daemon of node ", Quote(target.node), what_it_did,
-                                              Signature::Of(*plan).subject, consequence),
-                      .node = target.node});
+    return PackError(
+        {.code = ErrorCode::kUnavailable,
+         .message = absl::StrCat("the daemon of node ", Quote(target.node), what_it_did,
+                                 Signature::Of(*plan).subject, consequence),
+         .node = target.node});
   }
   void EndWithDaemon() { End(Lost(" has died, and ", " with it.")); }
 

@@ -92,7 +92,8 @@ std::variant<Flags, int> Flags::Parse(int argc, char** argv) {
   app.set_version_flag("--version", std::string(kVersion));
   app.add_option("--listen", flags.listen,
                  "Where to listen: unix:PATH, HOST:PORT, or one of each. Port 0 is any free one. "
-                 "The default is this node's address in its cluster, or else daglane/daemon.sock under $XDG_RUNTIME_DIR, or else /tmp/daglane-UID/daemon.sock.")
+                 "The default is this node's address in its cluster, or else daglane/daemon.sock "
+                 "under $XDG_RUNTIME_DIR, or else /tmp/daglane-UID/daemon.sock.")
       ->type_name("ADDRESS")
       ->allow_extra_args(false);
   app.add_option("--node", flags.node, "This node's name. The default is the host's.")

@@ -46,7 +46,8 @@ void TellWorkers(const Flags& flags, const std::string& address) {
 
 // Settles the ports, and then what others are to call this node.
 absl::StatusOr<NodeResources::Options> OpenResources(const Flags& flags, Config& config) {
-  NodeResources::Options resources{.cache = {flags.cache_dir}, .peer_timeout = config.peers.timeout};
+  NodeResources::Options resources{.cache = {flags.cache_dir},
+                                   .peer_timeout = config.peers.timeout};
   if (flags.cache_size) resources.cache.limit = *flags.cache_size;
   ASSIGN_OR_RETURN(resources.budget,
                    ShmBudget::Create(flags.shm_budget.value_or(UsableMemory() / 2)));
@@ -73,7 +74,8 @@ absl::StatusOr<NodeResources::Options> OpenResources(const Flags& flags, Config&
 }
 
 // Null unless the flags ask for it.
-absl::StatusOr<std::shared_ptr<void>> StartMetrics(const Flags& flags, ControlDispatcher& dispatcher,
+absl::StatusOr<std::shared_ptr<void>> StartMetrics(const Flags& flags,
+                                                   ControlDispatcher& dispatcher,
                                                    Registry& registry) {
   if (flags.metrics.empty()) return nullptr;
   absl::StatusOr<client::Address> address = client::Address::Parse(flags.metrics);
@@ -91,9 +93,9 @@ absl::StatusOr<Servers> StartServers(const Config& config, ControlDispatcher& di
     std::vector<RpcHandler> handlers = PublicService(dispatcher, registry, attach_socket);
     if (address->is_tcp())
       std::ranges::move(PeerService(dispatcher, registry), std::back_inserter(handlers));
-    ASSIGN_OR_RETURN(
-        servers.emplace_back(),
-        GrpcServer::Start({*address, registry.name(), config.auth, config.peers.timeout}, handlers));
+    ASSIGN_OR_RETURN(servers.emplace_back(),
+                     GrpcServer::Start(
+                         {*address, registry.name(), config.auth, config.peers.timeout}, handlers));
   }
   return servers;
 }
@@ -104,9 +106,10 @@ void AnnounceAddresses(const Config& config, Registry& registry) {
     if (address) places.push_back(address->ToString());
   }
   const DataListener* data = registry.resources().data_listener();
-  Announce(LogLevel::kInfo,
-           absl::StrCat("node ", registry.name(), " is listening on ", absl::StrJoin(places, " and "),
-                        data != nullptr ? absl::StrCat(", with data on port ", data->port()) : ""));
+  Announce(
+      LogLevel::kInfo,
+      absl::StrCat("node ", registry.name(), " is listening on ", absl::StrJoin(places, " and "),
+                   data != nullptr ? absl::StrCat(", with data on port ", data->port()) : ""));
 }
 
 Async<> ServeUntilStopped(StopRequests& stop, const Servers& servers, Registry& registry,
@@ -155,7 +158,8 @@ absl::Status Run(Flags flags, UniqueFd signals) {
   ControlDispatcher dispatcher;
   ASSIGN_OR_RETURN(const std::unique_ptr<AttachServer> attach, AttachServer::Start(registry));
   ASSIGN_OR_RETURN(const std::shared_ptr<void> metrics, StartMetrics(flags, dispatcher, registry));
-  ASSIGN_OR_RETURN(const Servers servers, StartServers(config, dispatcher, registry, attach->name()));
+  ASSIGN_OR_RETURN(const Servers servers,
+                   StartServers(config, dispatcher, registry, attach->name()));
 
   if (!flags.address_file.empty() && config.announces) {
     RETURN_IF_ERROR(WriteFile(flags.address_file, registry.resources().node().address(), "\n"));
@@ -175,7 +179,8 @@ int Main(const Flags& flags) {
   absl::InitializeLog();
   RaiseSoftLimits();
   absl::StatusOr<UniqueFd> signals = CatchStopSignals();
-  // This thread writes the log and trims memory. A slow disk may hold it up, so nothing waits for it.
+  // This thread writes the log and trims memory. A slow disk may hold it up, so nothing waits for
+  // it.
   const auto housekeeping = ThreadPool::Start("daglane-log", 1);
   if (!signals.ok() || !housekeeping.ok()) {
     std::cerr << "daglaned: " << (signals.ok() ? housekeeping.status() : signals.status()).message()

@@ -8,8 +8,8 @@
 
 namespace daglane::daemon {
 
-// Returns a descriptor on which SIGINT, SIGTERM and SIGHUP arrive. Call it before any thread starts,
-// so that all of them inherit the mask.
+// Returns a descriptor on which SIGINT, SIGTERM and SIGHUP arrive. Call it before any thread
+// starts, so that all of them inherit the mask.
 absl::StatusOr<UniqueFd> CatchStopSignals();
 
 // It belongs to the control loop.

@@ -56,8 +56,7 @@ void AddDefaultActor(v1::GraphDef& def) {
 
 absl::StatusOr<v1::Placement> PlaceActor(const v1::ActorDef& actor,
                                          const Environment& environment) {
-  if (actor.has_existing())
-    return BadGraph("existing", "only a graph can use an existing actor.");
+  if (actor.has_existing()) return BadGraph("existing", "only a graph can use an existing actor.");
   RETURN_IF_ERROR(CheckActor(actor, ""));
   v1::GraphDef def;
   *def.add_actors() = actor;

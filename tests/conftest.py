@@ -8,7 +8,7 @@ import pytest
 
 import daglane
 from tests.support.cluster import Cluster
-from tests.support.programs import BUILT, Daemon, eventually, started
+from tests.support.programs import PRODUCT, Daemon, eventually, started
 
 # A shell starts a background job with Ctrl-C ignored, and the tests' processes would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -18,7 +18,7 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 def sockets(monkeypatch, tmp_path_factory):
     """Gives each test a short folder for sockets, and checks that it leaves nothing running."""
     monkeypatch.setenv("DAGLANE_TEST_MARK", uuid.uuid4().hex)
-    monkeypatch.setenv("PATH", f"{BUILT}/bin", prepend=os.pathsep)
+    monkeypatch.setenv("PATH", f"{PRODUCT}/bin", prepend=os.pathsep)
     for name in ("ADDRESS", "TOKEN_FILE", "TLS_CA", "SHARED_FOLDERS", "PEER_TIMEOUT", "PYTHON"):
         monkeypatch.delenv(f"DAGLANE_{name}", raising=False)
     monkeypatch.delenv("SLURM_STEP_NUM_NODES", raising=False)

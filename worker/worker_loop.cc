@@ -157,17 +157,22 @@ absl::Status RunWorker(const ActorLoader& load, std::vector<std::string> python_
   ASSIGN_OR_RETURN(const Mapping status, Mapping::Create(first.fds[2].get(), 0, sizeof(StatusPage),
                                                          Mapping::Access::kReadWrite));
   static absl::NoDestructor<CommunicatorWatchdog> watchdog;
-  static absl::NoDestructor<CommandQueue> commands(*kLink, doorbell, *watchdog);
+  static absl::NoDestructor<CommandQueue> commands(*kLink, doorbell);
+  RETURN_IF_ERROR(commands->StartReading(*watchdog));
 
   const v1::Placement& placement = command.construct().placement();
   const bool has_gpu = !placement.gpus().empty();
+  std::unique_ptr<GpuMonitor> gpu_monitor;
+  if (has_gpu) {
+    ASSIGN_OR_RETURN(gpu_monitor, GpuMonitor::Start(*commands));
+  }
   auto library_folders = [paths = std::move(python_paths),
                           python = command.construct().def().runtime_env().py_executable()] {
     return NvidiaFolders(paths.empty() ? AskForPythonPaths(python) : paths);
   };
   Worker worker({.node = placement.node(),
                  .gpu = {has_gpu ? placement.gpus(0) : "", std::move(library_folders)},
-                 .gpu_monitor = has_gpu ? std::make_unique<GpuMonitor>(*commands) : nullptr,
+                 .gpu_monitor = std::move(gpu_monitor),
                  .waiter = Waiter(doorbell),
                  .status = *reinterpret_cast<StatusPage*>(status.data()),
                  .commands = *commands,

@@ -13,9 +13,9 @@ struct Method {
   const char* path;
 };
 
-#define DAGLANE_METHOD(name)                                       \
+#define DAGLANE_METHOD(name)                                               \
   inline constexpr Method<v1::name##Request, v1::name##Response> k##name { \
-    "/daglane.v1.Daglane/" #name                                   \
+    "/daglane.v1.Daglane/" #name                                           \
   }
 
 DAGLANE_METHOD(CreateActor);

@@ -1,7 +1,7 @@
 #include "client/trace/tracer.h"
 
 #include "core/base/cancellation.h"
-#include "core/base/status.h"
+#include "core/base/thread.h"
 
 namespace daglane::client {
 namespace {
@@ -16,7 +16,8 @@ absl::StatusOr<std::unique_ptr<Tracer>> Tracer::Start(DaemonStub rpc, Target gra
   ASSIGN_OR_RETURN(PerfettoWriter file, PerfettoWriter::Create(path, plan));
   std::unique_ptr<Tracer> tracer(new Tracer(std::move(rpc), std::move(graph), std::move(file)));
   RETURN_IF_ERROR(tracer->Poll(/*stop=*/false).status());
-  tracer->thread_ = std::jthread(std::bind_front(&Tracer::Run, tracer.get()));
+  ASSIGN_OR_RETURN(tracer->thread_,
+                   StartThread("daglane-trace", std::bind_front(&Tracer::Run, tracer.get())));
   return tracer;
 }
 

@@ -20,10 +20,10 @@
 #include "core/base/status.h"
 
 // RETURN_IF_ERROR and ASSIGN_OR_RETURN, for a coroutine.
-#define CO_RETURN_IF_ERROR(...)                            \
-  do {                                                     \
-    absl::Status daglane_status = (__VA_ARGS__);           \
-    if (!daglane_status.ok()) co_return daglane_status;    \
+#define CO_RETURN_IF_ERROR(...)                         \
+  do {                                                  \
+    absl::Status daglane_status = (__VA_ARGS__);        \
+    if (!daglane_status.ok()) co_return daglane_status; \
   } while (false)
 #define CO_ASSIGN_OR_RETURN(target, ...) \
   DAGLANE_CO_ASSIGN_OR_RETURN(DAGLANE_JOIN(daglane_result_, __LINE__), target, __VA_ARGS__)

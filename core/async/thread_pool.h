@@ -3,7 +3,6 @@
 
 #include <exception>
 #include <memory>
-#include <string>
 #include <thread>
 #include <type_traits>
 #include <variant>
@@ -18,7 +17,7 @@ namespace daglane {
 class ThreadPool {
  public:
   // `name` is what ps and debuggers show, and has at most 15 bytes.
-  static absl::StatusOr<std::unique_ptr<ThreadPool>> Start(const std::string& name, int size);
+  static absl::StatusOr<std::unique_ptr<ThreadPool>> Start(const char* name, int size);
 
   // Returns once all that has been posted has run.
   ~ThreadPool();

@@ -7,10 +7,8 @@
 #include <cerrno>
 #include <csignal>
 #include <fstream>
-#include <system_error>
-#include <thread>
 
-#include "core/base/status.h"
+#include "core/base/thread.h"
 
 namespace daglane {
 namespace {
@@ -45,17 +43,15 @@ void Watch(int pid, const UniqueFd& socket) {
   shutdown(socket.get(), SHUT_WR);
 }
 
-absl::StatusOr<UniqueFd> WatchFromThread(int pid) try {
+absl::StatusOr<UniqueFd> WatchFromThread(int pid) {
   // A peer in another PID namespace has no number here.
   if (pid <= 0) return absl::NotFoundError(kWhat);
   std::array<int, 2> ends{};
   if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0)
     return SystemError(kWhat);
   UniqueFd ended(ends[0]);
-  std::thread(Watch, pid, UniqueFd(ends[1])).detach();
+  RETURN_IF_ERROR(StartDetachedThread("daglane-watch", Watch, pid, UniqueFd(ends[1])));
   return ended;
-} catch (const std::system_error& error) {
-  return absl::ResourceExhaustedError(absl::StrCat("cannot start a thread: ", error.what()));
 }
 
 }  // namespace

@@ -14,7 +14,7 @@
 #include <csignal>
 #include <cstring>
 
-#include "core/base/status.h"
+#include "core/base/thread.h"
 
 namespace daglane {
 namespace {
@@ -106,6 +106,7 @@ absl::StatusOr<int> StartProgram(const SpawnOptions& options) {
   if (failure != 0 && pid > 0) waitpid(pid, nullptr, 0);
   pthread_sigmask(SIG_SETMASK, &blocked_before, nullptr);
   if (failure == 0) return pid;
+  if (failure == EAGAIN) return OutOfThreads(options.argv[0]);
   errno = failure;
   return SystemError("cannot start " + options.argv[0]);
 }

@@ -35,7 +35,8 @@ Async<absl::Status> AttachServer::ServeSession(const SocketPtr& socket) {
   CO_ASSIGN_OR_RETURN(const int pid, socket->socket().TrustedPeer());
   CO_ASSIGN_OR_RETURN(const Frame first, co_await socket->Receive());
   internal::Attach request;
-  if (!request.ParseFromString(first.message) || request.session().empty()) co_return Session::Ended();
+  if (!request.ParseFromString(first.message) || request.session().empty())
+    co_return Session::Ended();
   CO_RETURN_IF_ERROR(registry_.FindSession(request.session()).status());
   socket->Send(OutgoingFrame(""));
 

@@ -20,7 +20,8 @@ class AttachServer {
  private:
   using SocketPtr = std::shared_ptr<AsyncControlSocket>;
 
-  AttachServer(Registry& registry, std::string name) : registry_(registry), name_(std::move(name)) {}
+  AttachServer(Registry& registry, std::string name)
+      : registry_(registry), name_(std::move(name)) {}
 
   Async<> AcceptClients(UniqueFd listener);
   Async<> Serve(UniqueFd connection);

@@ -51,7 +51,8 @@ Result<v1::TeardownResponse> ClusterLookup::Teardown(const v1::TeardownRequest& 
   const absl::StatusOr<GraphPtr> found = registry_.FindGraph(target.name, target.instance);
   if (!found.ok()) {
     CO_ASSIGN_OR_RETURN(const Peer* holder, co_await HolderOfGraph(target));
-    if (holder != nullptr) co_return co_await rpc::Call(holder->connection, rpc::kTeardown, request);
+    if (holder != nullptr)
+      co_return co_await rpc::Call(holder->connection, rpc::kTeardown, request);
     // An instance that has gone needs no more doing.
     if (target.instance == 0) co_return Qualify(found.status());
     co_return v1::TeardownResponse();

@@ -37,7 +37,8 @@ class ExecuteStream : public std::enable_shared_from_this<ExecuteStream> {
   template <class Method, class... Bound>
   auto Weakly(Method method, Bound... bound) {
     return [weak = weak_from_this(), method, bound...](auto... arguments) {
-      if (const auto self = weak.lock()) std::invoke(method, self, bound..., std::move(arguments)...);
+      if (const auto self = weak.lock())
+        std::invoke(method, self, bound..., std::move(arguments)...);
     };
   }
 
@@ -45,10 +46,11 @@ class ExecuteStream : public std::enable_shared_from_this<ExecuteStream> {
 
   void OnMessage(std::optional<v1::ExecuteRequest> message) {
     if (!message) {
-      return EndRequests(reader_.is_partway()
-                             ? absl::UnavailableError("the stream ended in the middle of an attachment")
-                         : is_streamed_ ? absl::OkStatus()
-                                        : BadArgument("the call has no request."));
+      return EndRequests(
+          reader_.is_partway()
+              ? absl::UnavailableError("the stream ended in the middle of an attachment")
+          : is_streamed_ ? absl::OkStatus()
+                         : BadArgument("the call has no request."));
     }
     if (!is_streamed_ && (message->attachment_size() != 0 || !message->chunk().empty()))
       return EndRequests(BadArgument("attachments need ExecuteStream."));
@@ -127,7 +129,8 @@ class ExecuteStream : public std::enable_shared_from_this<ExecuteStream> {
   void FinishUnary(const v1::ExecuteResponse& response) const {
     if (response.has_error()) return call_->Finish(ToStatus(ErrorFromProto(response.error())));
     if (std::in_range<int>(response.ByteSizeLong())) return call_->FinishWith(response);
-    call_->Finish(absl::ResourceExhaustedError("the outputs exceed 2 GiB, which needs ExecuteStream."));
+    call_->Finish(
+        absl::ResourceExhaustedError("the outputs exceed 2 GiB, which needs ExecuteStream."));
   }
 
   // The answer is the first entry's, which stays in place until all of it has been written.

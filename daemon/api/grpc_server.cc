@@ -40,7 +40,8 @@ class RawService final : public grpc::Service {
   void Add(const RpcHandler& handler, const std::string& node) {
     using grpc::internal::RpcMethod;
     using Adapter = grpc::internal::CallbackBidiHandler<grpc::ByteBuffer, grpc::ByteBuffer>;
-    AddMethod(new grpc::internal::RpcServiceMethod(handler.path, RpcMethod::BIDI_STREAMING, nullptr));
+    AddMethod(
+        new grpc::internal::RpcServiceMethod(handler.path, RpcMethod::BIDI_STREAMING, nullptr));
     MarkMethodRawCallback(num_methods_++,
                           new Adapter([handler, node](grpc::CallbackServerContext* context) {
                             return StartCall(*context, handler, node);

@@ -78,7 +78,8 @@ void AddStats(const Labels& graph, const v1::GraphStats& stats, Page& page) {
                   actor.times());
   }
   for (const v1::ChannelStats& channel : stats.channels()) {
-    const Labels labels = {graph[0], {"value", channel.value()}, {"channel", absl::StrCat(channel.channel())}};
+    const Labels labels = {
+        graph[0], {"value", channel.value()}, {"channel", absl::StrCat(channel.channel())}};
     page.Add("channel_values_total", "Values written.", labels, channel.values());
     page.Add("channel_bytes_total", "The payloads of the values written.", labels, channel.bytes());
     page.Add("channel_queued", "Values that the slowest reader has yet to read.", labels,
@@ -88,7 +89,8 @@ void AddStats(const Labels& graph, const v1::GraphStats& stats, Page& page) {
 
 }  // namespace
 
-std::vector<prometheus::MetricFamily> MetricsOf(const v1::NodeStats& node, std::span<const v1::GraphInfo> graphs) {
+std::vector<prometheus::MetricFamily> MetricsOf(const v1::NodeStats& node,
+                                                std::span<const v1::GraphInfo> graphs) {
   Page page;
   const Labels here = {{"node", node.name()}};
   page.Add("shm_bytes", "Shared memory in channels.", here, node.shm_bytes());

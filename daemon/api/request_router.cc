@@ -32,9 +32,9 @@ void RequestRouter::Start(const RequestPtr& request, OnStarted on_started) {
   }
   if (Relay(request, on_started)) return;
   // The arguments are copied here, so that the control loop need not.
-  const EncodedCall call =
-      message.has_call() ? std::make_shared<EncodedCall::element_type>(request->EncodeCall())
-                         : nullptr;
+  const EncodedCall call = message.has_call()
+                               ? std::make_shared<EncodedCall::element_type>(request->EncodeCall())
+                               : nullptr;
   context_->spawn(std::bind_front(&RequestRouter::Locate, shared_from_this(), request, call,
                                   std::move(on_started)));
 }
@@ -84,7 +84,8 @@ Async<absl::Status> RequestRouter::TryToLocate(const RequestPtr& request, const 
   CO_ASSIGN_OR_RETURN(const Peer* holder, co_await search);
   if (holder == nullptr) co_return lookup.Qualify(not_here);
   relays_.erase(key);
-  const RequestRelay& relay = relays_.try_emplace(key, *holder, request->is_streamed()).first->second;
+  const RequestRelay& relay =
+      relays_.try_emplace(key, *holder, request->is_streamed()).first->second;
   RunOnRpcThread([self = shared_from_this(), &relay, request, on_started] {
     relay.Forward(request, [on_started] { on_started(kMaxInflight); });
   });

@@ -182,10 +182,10 @@ RawReactor* StartCall(grpc::CallbackServerContext& context, const RpcHandler& ha
   if (version == kPeerProtocol) {
     handler.handle(call);
   } else {
-    call->Finish(absl::UnavailableError(absl::StrCat(
-        "node ", Quote(node), " runs Daglane ", kVersion, ", which speaks version ", kPeerProtocol,
-        " of the protocol between daemons, not version ", Printable(version),
-        ". Run one release on every node.")));
+    call->Finish(absl::UnavailableError(
+        absl::StrCat("node ", Quote(node), " runs Daglane ", kVersion, ", which speaks version ",
+                     kPeerProtocol, " of the protocol between daemons, not version ",
+                     Printable(version), ". Run one release on every node.")));
   }
   return call.get();
 }

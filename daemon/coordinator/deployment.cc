@@ -13,9 +13,9 @@ Deployment::Deployment(std::vector<NamedNodePlan> node_plans, const Base& base, 
   for (size_t index = 0; index < parts_.size(); ++index) {
     const Reporter report = guard_.Wrap(std::bind_front(&Deployment::OnReport, this, index));
     if (index == 0) {
-      auto local = std::make_unique<LocalPart>(
-          *base.resources, base.session ? base.session->echo() : nullptr, base.feeder_doorbell,
-          report);
+      auto local = std::make_unique<LocalPart>(*base.resources,
+                                               base.session ? base.session->echo() : nullptr,
+                                               base.feeder_doorbell, report);
       local_ = local.get();
       parts_[index].part = std::move(local);
     } else {

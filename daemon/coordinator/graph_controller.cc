@@ -161,8 +161,8 @@ Async<> GraphController::KeepDefinitionForRewiring() {
 Async<> GraphController::CarryTrace() {
   if (!trace_lease_.is_held()) co_return;
   const uint64_t serial = deployment_->Observe(internal::Observe::TRACING_ON);
-  const std::vector<internal::Observation> observations =
-      co_await deployment_->Collect(serial, Clock::now() + kObserverPatience, /*takes_events=*/true);
+  const std::vector<internal::Observation> observations = co_await deployment_->Collect(
+      serial, Clock::now() + kObserverPatience, /*takes_events=*/true);
   trace_lease_.Carry(observations);
 }
 

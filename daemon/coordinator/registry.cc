@@ -98,7 +98,8 @@ Registry::Completion Registry::CloseSession(const SessionPtr& session) {
   std::erase_if(graphs, [&](const GraphPtr& graph) { return graph->session() != session; });
   Completion done;
   disposals_.Spawn(JoinSession(
-      session, Dispose(std::move(graphs), ", because its client has gone", session->Close()), done));
+      session, Dispose(std::move(graphs), ", because its client has gone", session->Close()),
+      done));
   return done;
 }
 
@@ -238,7 +239,8 @@ Async<absl::StatusOr<v1::ActorInfo>> Registry::StartActor(ActorRequest request,
     co_return status;
   }
   std::move(stop).Cancel();
-  Log(LogLevel::kInfo, "actor created", {{"actor", actor->name()}, {"pid", actor->worker()->pid()}});
+  Log(LogLevel::kInfo, "actor created",
+      {{"actor", actor->name()}, {"pid", actor->worker()->pid()}});
   co_return actor->Describe();
 }
 

@@ -55,7 +55,8 @@ class RemotePart final : public Part {
       upload_->Add(*member.mutable_def());
       for (auto& entry : *member.mutable_install()->mutable_constants()) upload_->Add(entry.second);
     }
-    CO_ASSIGN_OR_RETURN(*node_plan.mutable_files(), co_await upload_->Send(peer_.connection, pool_));
+    CO_ASSIGN_OR_RETURN(*node_plan.mutable_files(),
+                        co_await upload_->Send(peer_.connection, pool_));
     if (session_ != nullptr) {
       CO_ASSIGN_OR_RETURN(*node_plan.mutable_session(), co_await session_->ProxyOn(peer_));
     }

@@ -40,7 +40,8 @@ class RequestGate : public std::enable_shared_from_this<RequestGate> {
   void Close() { is_closed_ = true; }
   bool is_empty() const { return num_passes_ == 0; }
 
-  void AddQueue(const std::string& graph, uint32_t instance, std::shared_ptr<ExecutionQueue> queue) {
+  void AddQueue(const std::string& graph, uint32_t instance,
+                std::shared_ptr<ExecutionQueue> queue) {
     const absl::MutexLock lock(mutex_);
     queues_[graph] = {instance, std::move(queue)};
   }

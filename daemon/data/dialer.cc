@@ -16,10 +16,9 @@ struct Handshake {
 };
 
 absl::StatusOr<UniqueFd> BeginConnecting(const SocketAddress& address) {
-  ASSIGN_OR_RETURN(
-      UniqueFd fd,
-      OwnFd(socket(address.storage.ss_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0),
-            "cannot create a socket"));
+  ASSIGN_OR_RETURN(UniqueFd fd, OwnFd(socket(address.storage.ss_family,
+                                             SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0),
+                                      "cannot create a socket"));
   if (connect(fd.get(), address.get(), address.size) != 0 && errno != EINPROGRESS)
     return absl::UnavailableError(std::strerror(errno));
   return fd;

@@ -27,7 +27,8 @@ absl::StatusOr<std::unique_ptr<DataListener>> DataListener::Open(client::Address
                                                                  Clock::duration patience) {
   ASSIGN_OR_RETURN(std::vector<UniqueFd> sockets, ListenOn(address));
   std::unique_ptr<DataListener> listener(new DataListener(address.port, patience));
-  for (UniqueFd& socket : sockets) listener->scope_.Spawn(listener->AcceptCallers(std::move(socket)));
+  for (UniqueFd& socket : sockets)
+    listener->scope_.Spawn(listener->AcceptCallers(std::move(socket)));
   return listener;
 }
 

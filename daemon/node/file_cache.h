@@ -50,7 +50,8 @@ class FileCache : public std::enable_shared_from_this<FileCache> {
   // One tree being filled. Room for all of it is set aside.
   class Delivery {
    public:
-    Delivery(std::shared_ptr<FileCache> cache, TreePtr tree) : cache_(std::move(cache)), tree_(std::move(tree)) {}
+    Delivery(std::shared_ptr<FileCache> cache, TreePtr tree)
+        : cache_(std::move(cache)), tree_(std::move(tree)) {}
     Delivery(const Delivery&) = delete;
     Delivery& operator=(const Delivery&) = delete;
     ~Delivery();
@@ -95,7 +96,8 @@ class FileCache : public std::enable_shared_from_this<FileCache> {
 
  private:
   absl::Status Open() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  absl::Status Fill(const v1::SendFilesRequest& manifest, Delivery& delivery) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  absl::Status Fill(const v1::SendFilesRequest& manifest, Delivery& delivery)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   absl::Status MakeRoom(uint64_t bytes) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   std::string BlobPath(std::string_view sha256) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 

@@ -42,7 +42,8 @@ struct Installation {
       std::vector<int> communicators(install.ranks_size());
       std::ranges::transform(install.ranks(), communicators.begin(), &internal::Rank::communicator);
       installation.commands.emplace_back(
-          i, OutgoingFrame(command.SerializeAsString(), {}, std::move(wired.members[i].descriptors)),
+          i,
+          OutgoingFrame(command.SerializeAsString(), {}, std::move(wired.members[i].descriptors)),
           std::move(communicators));
     }
     return installation;

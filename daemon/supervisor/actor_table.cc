@@ -78,7 +78,8 @@ std::vector<v1::Placement> ActorTable::Residents() const {
   std::vector<v1::Placement> residents;
   for (const ActorPtr& actor : std::views::values(actors_)) {
     v1::Placement& resident = residents.emplace_back(actor->placement());
-    if (!resident.gpus().empty() && actor->worker() != nullptr && IsError(actor->worker()->death_error()))
+    if (!resident.gpus().empty() && actor->worker() != nullptr &&
+        IsError(actor->worker()->death_error()))
       resident.set_gpu_share(0);
   }
   return residents;
@@ -86,7 +87,8 @@ std::vector<v1::Placement> ActorTable::Residents() const {
 
 absl::StatusOr<ActorPtr> ActorTable::Find(std::string_view name, uint32_t instance) const {
   const auto found = actors_.find(name);
-  if (found != actors_.end() && found->second->worker() != nullptr && (instance == 0 || instance == found->second->instance()))
+  if (found != actors_.end() && found->second->worker() != nullptr &&
+      (instance == 0 || instance == found->second->instance()))
     return found->second;
   if (instance != 0) return absl::AbortedError("actor " + Quote(name) + " has been stopped.");
   return absl::NotFoundError(

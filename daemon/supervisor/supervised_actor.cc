@@ -105,11 +105,13 @@ Async<bool> SupervisedActor::Restart(const Death& death) {
       stopping_ ? std::nullopt : restart_policy_.OnDeath(was_constructed, Clock::now());
   if (!delay) co_return false;
   const int64_t milliseconds = *delay / std::chrono::milliseconds(1);
-  log_->Append(absl::StrCat("daglane: restarting in ", milliseconds, " ms, as ", death.cause, "\n"));
+  log_->Append(
+      absl::StrCat("daglane: restarting in ", milliseconds, " ms, as ", death.cause, "\n"));
   const absl::Status started = co_await CatchExceptions(StartWorker(*delay));
   if (!started.ok()) {
     log_->Append(absl::StrCat("daglane: cannot restart: ", started.message(), "\n"));
-    Log(LogLevel::kError, "actor cannot restart", {{"actor", name()}, {"cause", started.message()}});
+    Log(LogLevel::kError, "actor cannot restart",
+        {{"actor", name()}, {"cause", started.message()}});
     co_return false;
   }
   ++restarts_;

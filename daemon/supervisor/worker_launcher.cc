@@ -68,9 +68,10 @@ absl::StatusOr<std::unique_ptr<LaunchedWorker>> LaunchWorker(const v1::ActorDef&
   *command.mutable_construct()->mutable_def() = def;
   *command.mutable_construct()->mutable_placement() = placement;
   const Doorbell& doorbell = *worker->doorbell;
-  worker->construct.emplace(command.SerializeAsString(), Value(),
-                            Descriptors{{doorbell.page_fd(), doorbell.event_fd(), status_file.get()},
-                                        std::make_shared<UniqueFd>(std::move(status_file))});
+  worker->construct.emplace(
+      command.SerializeAsString(), Value(),
+      Descriptors{{doorbell.page_fd(), doorbell.event_fd(), status_file.get()},
+                  std::make_shared<UniqueFd>(std::move(status_file))});
 
   spawn.socket = sockets.second.fd();
   spawn.output = worker_output.get();

@@ -25,3 +25,7 @@ def mappings(pid):
 
 def resident_kib(pid):
     return int(status_of(pid, "VmRSS").split()[0])
+
+
+def threads(pid):
+    return int(status_of(pid, "Threads"))

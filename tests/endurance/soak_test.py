@@ -1,15 +1,17 @@
 """Memory and descriptors stay flat. `./dev soak` runs it for long."""
 
 import os
+import resource
 import subprocess
 import sys
 
 import daglane
-from tests.endurance.holdings import descriptors, mappings, resident_kib
-from tests.support.programs import PATIENCE, ROOT, eventually, one_call, started
+from tests.endurance.holdings import descriptors, mappings, resident_kib, threads
+from tests.support.programs import PATIENCE, PROBE, ROOT, eventually, one_call, started
 
 EXECUTIONS = int(os.environ.get("DAGLANE_EXECUTIONS", "500000"))
 ROUNDS = int(os.environ.get("DAGLANE_ROUNDS", "200"))
+GRAPHS = int(os.environ.get("DAGLANE_GRAPHS", "100"))
 
 
 def check_flat(what, work, amount):
@@ -88,3 +90,30 @@ def test_100_graphs_and_32_clients_share_a_daemon(daemon, monkeypatch):
     for client in clients:
         client.stdin.close()
     assert [client.wait(PATIENCE) for client in clients] == [0] * 32
+
+
+def test_many_graphs_actors_and_streams_need_no_more_threads(daemon):
+    """Each published graph's handle has a gRPC stream, and so has each actor's."""
+    resource.setrlimit(resource.RLIMIT_NOFILE, [resource.getrlimit(resource.RLIMIT_NOFILE)[1]] * 2)
+    daglane.init(daemon.address)
+    pids = [daemon.process.pid, os.getpid()]
+    idle = list(map(threads, pids))
+    actors = [daglane.cpp(PROBE).remote() for _ in range(GRAPHS // 5)]
+    graphs = [
+        actors[number % len(actors)]
+        .Echo.bind(daglane.dag.InputNode())
+        .compile(name=f"g{number}", lifetime="detached")
+        for number in range(GRAPHS)
+    ]
+    most = idle
+    for turn in range(10):
+        refs = [graph.execute(turn + number) for number, graph in enumerate(graphs)]
+        refs += [actor.Echo.remote(turn) for actor in actors]
+        most = list(map(max, most, map(threads, pids)))
+        expected = [*range(turn, turn + GRAPHS), *[turn] * len(actors)]
+        assert daglane.get(refs, timeout=PATIENCE) == expected
+    print(
+        f"\n{GRAPHS} graphs and streams, {len(actors)} actors: the daemon's and the client's"
+        f" threads {idle} to at most {most}; the daemon has {resident_kib(pids[0])} KiB"
+    )
+    assert all(now <= then + 10 for now, then in zip(most, idle, strict=True))

@@ -255,7 +255,7 @@ def test_metrics(sockets, tmp_path):
     label = r'(\w+)="((?:[^"\\\n]|\\["\\n])*)"'
     samples = {}
     for line in page.splitlines():
-        if not line.startswith("# "):
+        if not line.startswith(("# ", "exposer_")):
             name, labels, *_, number = re.fullmatch(
                 rf"daglane_(\w+)\{{((?:{label},?)+)\}} (\S+)", line
             ).groups()

@@ -9,6 +9,8 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 BUILT = ROOT / "bazel-bin"
+# The folder with bin/, lib/ and libexec/. The sanitized suite has another.
+PRODUCT = Path(os.environ.get("DAGLANE_TEST_PRODUCT", BUILT))
 DIGITS = ROOT / "examples/digits"
 PROBE = f"{BUILT}/tests/support/libprobe.so:Probe"
 

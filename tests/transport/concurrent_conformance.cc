@@ -23,8 +23,7 @@ class Party {
   explicit Party(bool threaded) {
     RigOptions options{.num_readers = kReaders, .depth = 2, .threaded = threaded};
     for (int i = 0; i <= kReaders; ++i) options.doorbells.push_back(Must(Doorbell::Create()));
-    for (const auto& doorbell : options.doorbells)
-      waiters_.emplace_back(doorbell);
+    for (const auto& doorbell : options.doorbells) waiters_.emplace_back(doorbell);
     rig_ = MakeRig(options);
   }
 

@@ -124,7 +124,7 @@ def daglane_test(name, srcs = None, deps = [], **kwargs):
         name = name,
         srcs = [name + ".cc"] if srcs == None else srcs,
         copts = _WARNINGS + _TEST_OPTIONS,
-        deps = deps + ["@deps//:catch2"],
+        deps = deps + ["//tests/support:tsan_mutex", "@deps//:catch2"],
         args = ["--order=decl"],
         **kwargs
     )

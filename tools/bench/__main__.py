@@ -31,6 +31,7 @@ MPIRUN = [
 ]
 PARTITIONING = str(HERE / "partitioning.py")
 SCRIPTS = {
+    "daemon": [sys.executable, str(HERE / "daemon.py")],
     "refusals": [sys.executable, str(HERE / "refusals.py")],
     "partitioner": [sys.executable, PARTITIONING, "daglane"],
     "fx_2.7": [f"{os.environ['DAGLANE_FX']}/bin/python", PARTITIONING, "fx"],

@@ -134,6 +134,17 @@ ROWS = [
         "8 element-wise ops on 64 MiB", "graphs fused", "graphs unfused", "fusion off", limit=1 / 3
     ),
     Row("idle graph of 8 actors, share of a core", "graphs idle", limit=1, unit="%"),
+    Row(
+        "Python echo beside 100 idle graphs", "daemon echo_beside_100", "daemon echo_alone", "alone"
+    ),
+    Row("starting 250 actors", "daemon start", figure="ms", unit="ms"),
+    Row(
+        "starting 250 actors, another client's slowest compile",
+        "daemon start_and_compile",
+        limit=100,
+        figure="slowest",
+        unit="ms",
+    ),
     Row("a worker's death reaches the client", "graphs worker_death", limit=20_000),
     Row(
         "the slowest refusal of a file past a limit",

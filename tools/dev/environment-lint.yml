@@ -7,6 +7,5 @@ dependencies:
   - clang-22=22.1.5  # for the built-in headers that clang-tidy needs
   - clang-tools=22.1.0
   - clang-format=22.1.0
-  - buf=1.66.0
   - buildifier=8.5.1
   - shellcheck=0.11.0

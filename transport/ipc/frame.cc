@@ -162,8 +162,7 @@ absl::StatusOr<Frame> IncomingFrame::Decode() && {
     return frame;
   }
   auto* bytes = detail::Payload<std::byte>(encoded_value_.get());
-  ASSIGN_OR_RETURN(frame.value,
-                   daglane::Decode({bytes, header_.value_size}, encoded_value_.get()));
+  ASSIGN_OR_RETURN(frame.value, daglane::Decode({bytes, header_.value_size}, encoded_value_.get()));
   frame.fds = std::move(fds_);
   return frame;
 }

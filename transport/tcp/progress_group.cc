@@ -11,7 +11,7 @@
 #include "absl/base/no_destructor.h"
 #include "absl/base/thread_annotations.h"
 #include "absl/synchronization/mutex.h"
-#include "core/base/status.h"
+#include "core/base/thread.h"
 
 namespace daglane::tcp {
 namespace {
@@ -30,7 +30,7 @@ std::span<const epoll_event> AwaitEvents(int epoll, Events& events, int millisec
 // It runs for as long as any group holds it.
 class ProgressGroup::Thread {
  public:
-  static absl::StatusOr<std::shared_ptr<Thread>> Get() try {
+  static absl::StatusOr<std::shared_ptr<Thread>> Get() {
     static absl::NoDestructor<absl::Mutex> mutex;
     static absl::NoDestructor<std::weak_ptr<Thread>> running;
     const absl::MutexLock lock(*mutex);
@@ -40,16 +40,12 @@ class ProgressGroup::Thread {
     epoll_event event{.events = EPOLLIN, .data = {.ptr = nullptr}};
     if (epoll_ctl(epoll.get(), EPOLL_CTL_ADD, stop.get(), &event) != 0) return SystemError(kWhat);
     const auto thread = std::make_shared<Thread>(std::move(epoll), std::move(stop));
+    ASSIGN_OR_RETURN(thread->thread_, StartThread("daglane-tcp", &Thread::Run, thread.get()));
     *running = thread;
     return thread;
-  } catch (const std::system_error& error) {
-    return absl::ResourceExhaustedError(absl::StrCat("cannot start a thread: ", error.what()));
   }
 
-  Thread(UniqueFd epoll, UniqueFd stop)
-      : epoll_(std::move(epoll)), stop_(std::move(stop)), thread_([this] { Run(); }) {
-    pthread_setname_np(thread_.native_handle(), "daglane-tcp");
-  }
+  Thread(UniqueFd epoll, UniqueFd stop) : epoll_(std::move(epoll)), stop_(std::move(stop)) {}
   ~Thread() { eventfd_write(stop_.get(), 1); }
 
   absl::Status Add(ProgressGroup& group) {

@@ -172,8 +172,7 @@ std::unique_ptr<ChannelReader> MakeReader(UniqueFd socket, std::unique_ptr<shm::
   auto inbound =
       std::make_shared<Inbound>(std::move(socket), std::move(landing), std::move(options));
   progress_group->Add(inbound);
-  return std::make_unique<Reader>(std::move(inbound), std::move(reader),
-                                  std::move(progress_group));
+  return std::make_unique<Reader>(std::move(inbound), std::move(reader), std::move(progress_group));
 }
 
 }  // namespace daglane::tcp

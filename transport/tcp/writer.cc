@@ -126,8 +126,8 @@ class Writer final : public ChannelWriter {
 
 std::unique_ptr<ChannelWriter> MakeWriter(UniqueFd socket, WriterOptions options,
                                           std::shared_ptr<ProgressGroup> progress_group) {
-  auto outbound = std::make_shared<Outbound>(std::move(socket), std::move(options),
-                                             progress_group->doorbell());
+  auto outbound =
+      std::make_shared<Outbound>(std::move(socket), std::move(options), progress_group->doorbell());
   progress_group->Add(outbound);
   return std::make_unique<Writer>(std::move(outbound), std::move(progress_group));
 }

@@ -5,6 +5,7 @@
 #include <thread>
 
 #include "core/base/limits.h"
+#include "core/base/thread.h"
 #include "core/value/error_value.h"
 
 namespace daglane::worker {
@@ -15,10 +16,8 @@ void KillProcessGroup() {
   std::abort();
 }
 
-CommandQueue::CommandQueue(const ControlSocket& link, std::shared_ptr<Doorbell> doorbell,
-                           CommunicatorWatchdog& watchdog)
-    : link_(link), doorbell_(std::move(doorbell)) {
-  std::thread([this, &watchdog] { ReadCommands(watchdog); }).detach();
+absl::Status CommandQueue::StartReading(CommunicatorWatchdog& watchdog) {
+  return StartDetachedThread("daglane-control", [this, &watchdog] { ReadCommands(watchdog); });
 }
 
 std::optional<ReceivedCommand> CommandQueue::Take() {

@@ -31,8 +31,11 @@ struct ReceivedCommand {
 // Lives until the process ends.
 class CommandQueue {
  public:
-  CommandQueue(const ControlSocket& link, std::shared_ptr<Doorbell> doorbell,
-               CommunicatorWatchdog& watchdog);
+  CommandQueue(const ControlSocket& link, std::shared_ptr<Doorbell> doorbell)
+      : link_(link), doorbell_(std::move(doorbell)) {}
+
+  // Starts the second thread. Call it once.
+  absl::Status StartReading(CommunicatorWatchdog& watchdog);
 
   // Whether there is a command, or the socket has ended.
   bool pending() const { return pending_ != 0; }

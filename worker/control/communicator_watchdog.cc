@@ -1,21 +1,28 @@
 #include "worker/control/communicator_watchdog.h"
 
+#include "core/base/thread.h"
+
 namespace daglane::worker {
 
-void CommunicatorWatchdog::Watch(uint32_t deployment, std::vector<Membership*> communicators,
-                                 std::atomic<bool>& aborted, Alarm alarm) {
+absl::Status CommunicatorWatchdog::Watch(uint32_t deployment,
+                                         std::vector<Membership*> communicators,
+                                         std::atomic<bool>& aborted, Alarm alarm) {
   const std::scoped_lock lock(mutex_);
+  if (!is_checking_)
+    RETURN_IF_ERROR(StartDetachedThread("daglane-comms", [this] { CheckPeriodically(); }));
+  is_checking_ = true;
   deployments_[deployment] = {std::move(communicators), &aborted, std::move(alarm)};
-  if (!std::exchange(is_checking_, true))
-    std::thread(&CommunicatorWatchdog::CheckPeriodically, this).detach();
+  return absl::OkStatus();
 }
 
 void CommunicatorWatchdog::Abort(std::optional<uint32_t> deployment) {
   const std::scoped_lock lock(mutex_);
   for (auto& [id, watched] : deployments_) {
     if (id != deployment.value_or(id) || watched.aborted->exchange(true)) continue;
-    for (Membership* each : watched.communicators)
-      watched.aborters.emplace_back(&Membership::Abort, each);
+    for (Membership* each : watched.communicators) {
+      absl::StatusOr<std::jthread> aborter = StartThread("daglane-abort", &Membership::Abort, each);
+      aborter.ok() ? watched.aborters.push_back(*std::move(aborter)) : each->Abort();
+    }
   }
 }
 

@@ -22,8 +22,8 @@ class CommunicatorWatchdog {
   using Alarm = std::function<void(const absl::Status& failure)>;
 
   // The communicators must stay until Forget, and so must `aborted`, which is set before they are.
-  void Watch(uint32_t deployment, std::vector<Membership*> communicators,
-             std::atomic<bool>& aborted, Alarm alarm);
+  absl::Status Watch(uint32_t deployment, std::vector<Membership*> communicators,
+                     std::atomic<bool>& aborted, Alarm alarm);
 
   // Starts to abort that graph's communicators, or with no graph, all.
   void Abort(std::optional<uint32_t> deployment);

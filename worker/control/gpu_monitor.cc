@@ -7,6 +7,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "core/base/cuda_driver.h"
+#include "core/base/thread.h"
 #include "core/value/error_value.h"
 
 namespace daglane::worker {
@@ -92,8 +93,10 @@ void Monitor(const std::stop_token& stop, CommandQueue& commands) {
 
 }  // namespace
 
-GpuMonitor::GpuMonitor(CommandQueue& commands)
-    : commands_(commands), thread_(Monitor, std::ref(commands)) {}
+absl::StatusOr<std::unique_ptr<GpuMonitor>> GpuMonitor::Start(CommandQueue& commands) {
+  ASSIGN_OR_RETURN(std::jthread thread, StartThread("daglane-gpu", Monitor, std::ref(commands)));
+  return std::unique_ptr<GpuMonitor>(new GpuMonitor(commands, std::move(thread)));
+}
 
 void GpuMonitor::CheckAfter(const Value& error) const {
   const std::optional<std::string> fault = FindFault();

@@ -17,7 +17,7 @@ namespace daglane::worker {
 class GpuMonitor {
  public:
   // Starts a thread that checks a few times a second.
-  explicit GpuMonitor(CommandQueue& commands);
+  static absl::StatusOr<std::unique_ptr<GpuMonitor>> Start(CommandQueue& commands);
 
   // Checks at once, because something has failed with this error. If the context's loss is the
   // cause, the client hears of the death and not of the error, which goes to the actor's log. Any
@@ -25,6 +25,9 @@ class GpuMonitor {
   void CheckAfter(const Value& error) const;
 
  private:
+  GpuMonitor(CommandQueue& commands, std::jthread thread)
+      : commands_(commands), thread_(std::move(thread)) {}
+
   CommandQueue& commands_;
   std::jthread thread_;
 };

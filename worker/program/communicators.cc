@@ -14,7 +14,7 @@ absl::StatusOr<std::unique_ptr<Communicators>> Communicators::Create(
   std::unique_ptr<Communicators> ranks(new Communicators(install, context));
   for (const internal::Rank& planned : install.ranks())
     RETURN_IF_ERROR(ranks->Open(planned, endpoint_context));
-  ranks->Watch();
+  RETURN_IF_ERROR(ranks->Watch());
   return ranks;
 }
 
@@ -89,12 +89,13 @@ Communicators::~Communicators() {
   context_.execution_order.Leave(deployment_);
 }
 
-void Communicators::Watch() {
+absl::Status Communicators::Watch() {
   std::vector<Membership*> communicators;
   for (const Rank& rank : std::views::values(ranks_))
     communicators.push_back(rank.communicator.get());
-  context_.watchdog.Watch(deployment_, std::move(communicators), aborted_,
-                          [this](const absl::Status& cause) { Notify(Failure("lost", cause)); });
+  return context_.watchdog.Watch(
+      deployment_, std::move(communicators), aborted_,
+      [this](const absl::Status& cause) { Notify(Failure("lost", cause)); });
 }
 
 absl::StatusOr<Value> Communicators::Invite() {

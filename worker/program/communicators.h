@@ -60,7 +60,7 @@ class Communicators final : public ChannelReader {
   Communicators(const internal::Install& install, WorkerContext& context);
 
   absl::Status Open(const internal::Rank& planned, EndpointContext& endpoint_context);
-  void Watch();
+  absl::Status Watch();
   // Tells the daemon of a failure, or with a null, that the ranks have joined.
   void Notify(const Value& outcome) const;
   Value Failure(std::string_view doing, const absl::Status& cause) const;
