@@ -17,7 +17,7 @@ absl::StatusOr<UniqueFd> CatchStopSignals() {
   sigemptyset(&signals);
   for (const int number : {SIGINT, SIGTERM, SIGHUP}) {
     // Under nohup, SIGHUP is meant to stay ignored.
-    struct sigaction current {};
+    struct sigaction current{};
     sigaction(number, nullptr, &current);
     if (number != SIGHUP || current.sa_handler != SIG_IGN) sigaddset(&signals, number);
   }

@@ -67,7 +67,7 @@ std::string FromEnvironment(const char* name) {
 }
 
 absl::Status MakeOwnFolder(const std::string& folder) {
-  struct stat facts {};
+  struct stat facts{};
   if ((mkdir(folder.c_str(), 0700) != 0 && errno != EEXIST) || lstat(folder.c_str(), &facts) != 0) {
     return SystemError("cannot make " + folder);
   }

@@ -159,7 +159,7 @@ absl::StatusOr<std::string> ReadChunk(const std::string& path, uint64_t offset, 
 }
 
 absl::StatusOr<Fingerprint> FingerprintOf(const std::string& path) {
-  struct stat facts {};
+  struct stat facts{};
   if (stat(path.c_str(), &facts) != 0) return SystemError("cannot send " + Quote(path));
   const std::shared_ptr<Memo> memo = MemoOf(facts);
   const std::scoped_lock lock(memo->mutex);

@@ -74,7 +74,7 @@ struct DescriptorWatch::State : std::enable_shared_from_this<State> {
   State(EventLoop owner, int fd)
       : loop(std::move(owner)), descriptor(loop.context_->io.get_executor(), fd) {}
 
-  void Wait(Descriptor::wait_type kind, Callback State::*slot, Callback callback) {
+  void Wait(Descriptor::wait_type kind, Callback State::* slot, Callback callback) {
     if (std::exchange(this->*slot, std::move(callback)) != nullptr) return;
     descriptor.async_wait(kind, [weak = weak_from_this(), slot](std::error_code /*error*/) {
       if (const std::shared_ptr<State> state = weak.lock()) RunOnce(*state.*slot);

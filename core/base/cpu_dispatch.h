@@ -5,8 +5,8 @@ namespace daglane {
 
 #if defined(__x86_64__)
 template <class Loop>
-[[gnu::target("avx512f,avx512bw,avx512dq,avx512vl"), gnu::flatten]] void WithAvx512(
-    const Loop& loop) {
+[[gnu::target("avx512f,avx512bw,avx512dq,avx512vl"),
+  gnu::flatten]] void WithAvx512(const Loop& loop) {
   loop();
 }
 

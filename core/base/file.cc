@@ -46,7 +46,7 @@ absl::StatusOr<InputFile> InputFile::Open(const std::string& path) {
   // Without O_NONBLOCK, opening a FIFO would wait for a writer.
   ASSIGN_OR_RETURN(UniqueFd fd,
                    OwnFd(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK), "cannot open it"));
-  struct stat facts {};
+  struct stat facts{};
   if (fstat(fd.get(), &facts) != 0) return SystemError("cannot examine it");
   if (!S_ISREG(facts.st_mode)) return BadArgument("it is not a regular file");
   return InputFile(std::move(fd), facts.st_size);

@@ -135,7 +135,7 @@ absl::StatusOr<ValueType> Collective::ResultType(const ValueType& input) const {
   }
   ValueType result = input;
   if (splits() && result.shape) {
-    ASSIGN_OR_RETURN(int64_t * cut, SizeAlong(split_dim, *result.shape));
+    ASSIGN_OR_RETURN(int64_t* cut, SizeAlong(split_dim, *result.shape));
     if (*cut != kAnySize && *cut % size != 0) {
       return BadArgument("dimension ", split_dim, " of ", input.ToString(),
                          " does not divide among ", size, " ranks");
@@ -143,7 +143,7 @@ absl::StatusOr<ValueType> Collective::ResultType(const ValueType& input) const {
     if (*cut != kAnySize) *cut /= size;
   }
   if (joins() && result.shape) {
-    ASSIGN_OR_RETURN(int64_t * joined, SizeAlong(join_dim, *result.shape));
+    ASSIGN_OR_RETURN(int64_t* joined, SizeAlong(join_dim, *result.shape));
     if (*joined != kAnySize && __builtin_mul_overflow(*joined, size, joined))
       return BadArgument("the result is absurdly large");
   }

@@ -91,7 +91,7 @@ void Reservation::End(size_t size) { --demands_[ClassOf(size)].live; }
 
 bool Reservation::Commit() {
   std::vector<detail::Handle> blocks;
-  for (size_t size_class = 0; Demand & demand : demands_) {
+  for (size_t size_class = 0; Demand& demand : demands_) {
     free_lists[size_class++].reserved += demand.committed = demand.peak;
     for (size_t i = 0; i < demand.peak; ++i) {
       daglane_object* block = blocks.emplace_back(daglane_allocate(demand.largest)).get();

@@ -30,7 +30,7 @@ constexpr uint64_t kLargestFile = uint64_t{1} << 40;
 uint64_t Footprint(uint64_t size) { return (size + 4095) / 4096 * 4096; }
 
 bool IsIntact(const std::string& blob, uint64_t size) {
-  struct stat facts {};
+  struct stat facts{};
   return stat(blob.c_str(), &facts) == 0 && std::cmp_equal(facts.st_size, size) &&
          facts.st_mtim.tv_sec == kStamp.tv_sec;
 }
@@ -209,7 +209,7 @@ absl::Status FileCache::MakeRoom(uint64_t bytes) const {
   for (const auto& [hash, size] : expected_) in_use += size;
   uint64_t total = in_use;
   for (const fs::directory_entry& blob : fs::directory_iterator(slot_ / "blobs")) {
-    struct stat facts {};
+    struct stat facts{};
     if (stat(blob.path().c_str(), &facts) != 0) continue;
     const uint64_t size = Footprint(facts.st_size);
     total += size;

@@ -88,7 +88,7 @@ std::string HostName() {
 }
 
 uint64_t UsableMemory() {
-  struct sysinfo machine {};
+  struct sysinfo machine{};
   sysinfo(&machine);
   uint64_t bytes = uint64_t{machine.totalram} * machine.mem_unit;
   auto lower = [&](const std::filesystem::path& file) {

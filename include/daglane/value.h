@@ -50,8 +50,8 @@ class Value {
   template <std::same_as<bool> T>
   Value(T value) : Value(Kind::kBool, value ? 1 : 0) {}
   template <std::integral T>
-  requires(!std::same_as<T, bool>) Value(T value)
-      : Value(Kind::kInt, static_cast<uint64_t>(value)) {
+    requires(!std::same_as<T, bool>)
+  Value(T value) : Value(Kind::kInt, static_cast<uint64_t>(value)) {
     if (std::is_unsigned_v<T> && raw_.word > std::numeric_limits<int64_t>::max()) {
       throw Error(ErrorCode::kInvalidArgument, std::to_string(value) + " does not fit in int64");
     }

@@ -129,7 +129,7 @@ void LinkResults(ValidatedGraph& graph) {
 void FindLeads(ValidatedGraph& graph) {
   // By meeting, or by the complement of a partition.
   absl::flat_hash_map<int, int> leads;
-  for (int index = 0; GraphTask & task : graph.tasks) {
+  for (int index = 0; GraphTask& task : graph.tasks) {
     task.level = 0;
     task.lead = index++;
     if (task.meeting) task.lead = leads.emplace(*task.meeting, task.lead).first->second;

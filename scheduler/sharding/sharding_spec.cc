@@ -41,7 +41,7 @@ absl::StatusOr<ShardingSpec> ShardingSpec::Parse(std::span<const std::string_vie
 
 std::string ShardingSpec::ToString(size_t rank) const {
   std::vector<std::string> words(rank);
-  for (int dim = 0; std::string & word : words) {
+  for (int dim = 0; std::string& word : words) {
     const std::string cutting = AxesIn(*this, dim++);
     word = cutting.empty() ? "R" : "S" + cutting;
   }

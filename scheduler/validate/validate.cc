@@ -57,7 +57,7 @@ std::optional<ValueType> Intersect(ValueType a, const ValueType& b) {
   if (!a.shape) a.shape = b.shape;
   if (!a.shape || !b.shape) return a;
   if (a.shape->size() != b.shape->size()) return std::nullopt;
-  for (size_t axis = 0; int64_t & size : *a.shape) {
+  for (size_t axis = 0; int64_t& size : *a.shape) {
     const int64_t other = (*b.shape)[axis++];
     if (size == kAnySize) size = other;
     if (size != other && other != kAnySize) return std::nullopt;

@@ -142,7 +142,7 @@ TEST_CASE("each of many threads gets its own results, and no wake-up is lost") {
   std::atomic<int> wrong = 0;
   {
     std::vector<std::jthread> callers(4);
-    for (int64_t first = 0; std::jthread & caller : callers) {
+    for (int64_t first = 0; std::jthread& caller : callers) {
       caller = std::jthread([&, first = first += 1000] {
         for (int64_t input = first; input < first + 500; ++input) {
           Fixture::Submitted request = fixture.Submit(input);

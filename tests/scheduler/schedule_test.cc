@@ -177,9 +177,8 @@ class Simulation {
       ++taken_[channel.readers(0) + 1];
       return true;
     }
-    if (std::ranges::any_of(channel.readers(), [&](int reader) {
-          return unread_.contains({index, reader});
-        }))
+    if (std::ranges::any_of(channel.readers(),
+                            [&](int reader) { return unread_.contains({index, reader}); }))
       return false;
     for (const int reader : channel.readers()) {
       if (reader != kClient) unread_.emplace(index, reader);

@@ -43,7 +43,7 @@ class ShmRig final : public Rig {
   int fd() const { return file_.get(); }
 
   int64_t MiBInUse() const {
-    struct stat facts {};
+    struct stat facts{};
     fstat(fd(), &facts);
     return facts.st_blocks * 512 / kMiB;
   }

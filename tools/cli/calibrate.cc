@@ -35,7 +35,7 @@ class Probe {
 
   void AddLayer(const std::string& op) {
     const std::string joint = op == "linear" ? "" : AddTask(op, "", values_);
-    for (int rank = 0; std::string & value : values_) {
+    for (int rank = 0; std::string& value : values_) {
       value = joint.empty() ? AddTask(op, def_.actors(rank).name(), {value, "weight"})
                             : absl::StrCat(joint, ".", rank);
       ++rank;

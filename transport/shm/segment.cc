@@ -53,7 +53,7 @@ absl::StatusOr<UniqueFd> CreateChannelFile(Geometry geometry, const Account& acc
 
 absl::StatusOr<std::shared_ptr<Segment>> Segment::Open(UniqueFd file, Role role, Account account) {
   Geometry geometry;
-  struct stat facts {};
+  struct stat facts{};
   if (pread(file.get(), &geometry, sizeof geometry, 0) != sizeof geometry ||
       fstat(file.get(), &facts) != 0 || !IsPossible(geometry) ||
       std::cmp_not_equal(facts.st_size, RegionStart(geometry.num_slots()))) {

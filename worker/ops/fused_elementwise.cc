@@ -188,7 +188,7 @@ void FusedElementwise::ShapeViews(int64_t count) {
 }
 
 void FusedElementwise::RunTile(int64_t first) {
-  for (size_t link = 0; State & state : states_) {
+  for (size_t link = 0; State& state : states_) {
     for (size_t i = 0; const Input& input : state.inputs) {
       Tensor& view = state.in[i++];
       if (input.link) {

@@ -231,7 +231,7 @@ CUresult cuMemAddressFree(CUdeviceptr address, size_t size) {
 
 CUresult cuMemMap(CUdeviceptr address, size_t size, size_t offset,
                   CUmemGenericAllocationHandle handle, unsigned long long) {
-  struct stat facts {};
+  struct stat facts{};
   fstat(static_cast<int>(handle), &facts);
   if (offset != 0 || static_cast<size_t>(facts.st_size) != size) return CUDA_ERROR_INVALID_VALUE;
   standin::Back(address, size, static_cast<int>(handle), PROT_NONE);

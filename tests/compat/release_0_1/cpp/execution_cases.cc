@@ -182,7 +182,7 @@ CASE(UnfetchedResultsHaveALimit) {
 CASE(HandlesWorkFromSeveralThreads) {
   const Graph graph = Client::Start().Compile(OneCall("Types", "Echo"));
   std::vector<std::jthread> threads(3);
-  for (int first = 0; std::jthread & thread : threads) {
+  for (int first = 0; std::jthread& thread : threads) {
     thread = std::jthread([graph, first] {
       for (int x = first; x < first + 100; ++x) REQUIRE(graph.Execute(x).Get().AsInt() == x);
     });
