@@ -13,7 +13,7 @@
 namespace daglane {
 namespace {
 
-constexpr uint32_t kLongestHeader = 1 << 20;
+constexpr uint32_t kLongestNpyHeader = 1 << 20;
 
 struct TypeCode {
   std::string_view code;
@@ -130,7 +130,7 @@ absl::StatusOr<StoredTensor> ReadNpyHeader(const InputFile& file) {
   const size_t length_bytes = version == 1 ? 2 : 4;
   uint32_t length = 0;
   RETURN_IF_ERROR(file.ReadAt(8, &length, length_bytes));
-  if (length > kLongestHeader)
+  if (length > kLongestNpyHeader)
     return BadArgument("its header claims to be ", length, " bytes long");
   ASSIGN_OR_RETURN(const std::string header, file.ReadAt(8 + length_bytes, length));
   ASSIGN_OR_RETURN(StoredTensor tensor, HeaderParser(header).Parse());

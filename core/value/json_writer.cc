@@ -15,9 +15,9 @@
 namespace daglane {
 namespace {
 
-class Writer {
+class JsonWriter {
  public:
-  explicit Writer(size_t most_bytes) : most_bytes_(most_bytes) {}
+  explicit JsonWriter(size_t most_bytes) : most_bytes_(most_bytes) {}
 
   std::string Finish() && { return std::move(out_); }
 
@@ -130,7 +130,7 @@ class Writer {
 }  // namespace
 
 std::string WriteJson(const Value& value, size_t most_bytes) {
-  Writer writer(most_bytes);
+  JsonWriter writer(most_bytes);
   writer.Put(value);
   return std::move(writer).Finish();
 }

@@ -25,9 +25,9 @@ std::string_view PayloadOf(const Value& value) {
   return {static_cast<const char*>(value.raw().data), value.raw().word};
 }
 
-class Writer {
+class ProtoWriter {
  public:
-  explicit Writer(const ToProtoOptions& options) : options_(options) {}
+  explicit ProtoWriter(const ToProtoOptions& options) : options_(options) {}
 
   absl::Status Write(const Value& value, int depth, v1::Value* out) {
     if (depth == kLevelsPerMessage) {
@@ -250,7 +250,7 @@ class Reader {
 }  // namespace
 
 absl::Status ToProto(const Value& value, v1::Value* out, const ToProtoOptions& options) {
-  return Writer(options).Write(value, 0, out);
+  return ProtoWriter(options).Write(value, 0, out);
 }
 
 absl::StatusOr<Value> FromProto(const v1::Value& proto, const Value& attachment) try {

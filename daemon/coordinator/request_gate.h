@@ -33,7 +33,7 @@ class RequestGate : public std::enable_shared_from_this<RequestGate> {
   absl::StatusOr<Pass> Enter() {
     // Counting first means that a drain either waits for this request or has been seen by it.
     ++num_passes_;
-    const Pass pass(nullptr, [self = shared_from_this()](void* /*null*/) { --self->num_passes_; });
+    Pass pass(nullptr, [self = shared_from_this()](void* /*null*/) { --self->num_passes_; });
     RETURN_IF_ERROR(CheckOpen());
     return pass;
   }

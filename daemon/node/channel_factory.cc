@@ -46,7 +46,7 @@ int HolderOf(const Channel& channel) {
   return readers[0] == kClient && readers.size() > 1 ? readers[1] : readers[0];
 }
 
-absl::StatusOr<UniqueFd> CreateFile(const v1::Channel& channel, const Account& account) {
+absl::StatusOr<UniqueFd> CreateFileOfChannel(const v1::Channel& channel, const Account& account) {
   const int64_t slot_bytes = scheduler::IsSplit(channel.transport())
                                  ? std::min(channel.slot_bytes(), kLargestSlotForTheRest)
                                  : channel.slot_bytes();
@@ -64,7 +64,7 @@ absl::Status CreateChannel(const internal::NodePlan& node_plan, int index,
   if (channel.plan().transport() == v1::TRANSPORT_INTRA_PROCESS) return absl::OkStatus();
   const bool crosses = !channel.far_node().empty();
   if (!crosses || !channel.written_here()) {
-    ASSIGN_OR_RETURN(created.file, CreateFile(channel.plan(), account));
+    ASSIGN_OR_RETURN(created.file, CreateFileOfChannel(channel.plan(), account));
   }
   if (!crosses && NeedsLink(channel)) {
     ASSIGN_OR_RETURN(created.links, ControlSocket::Pair());

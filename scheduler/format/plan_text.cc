@@ -97,7 +97,7 @@ std::vector<Row> Folds(const v1::Plan& plan) {
 }
 
 // The tasks of one step.
-std::string TaskNames(const v1::Plan& plan, const v1::Step& step) {
+std::string JoinedTaskNames(const v1::Plan& plan, const v1::Step& step) {
   std::string names;
   for (const int index : TasksOf(step)) {
     const v1::PlannedTask& task = plan.tasks(index);
@@ -111,7 +111,7 @@ std::vector<Row> Partitions(const v1::Plan& plan) {
   for (int actor = 0; actor < plan.actors_size(); ++actor) {
     for (const v1::Step& step : plan.programs(actor).steps()) {
       if (step.has_run() && IsFusible(plan.tasks(step.run())))
-        rows.push_back({plan.actors(actor).name(), TaskNames(plan, step)});
+        rows.push_back({plan.actors(actor).name(), JoinedTaskNames(plan, step)});
     }
   }
   return rows;
@@ -142,7 +142,7 @@ std::vector<Row> Programs(const v1::Plan& plan) {
     std::vector<std::string> steps;
     for (const v1::Step& step : plan.programs(actor).steps()) {
       if (step.has_run()) {
-        steps.push_back("run " + TaskNames(plan, step));
+        steps.push_back("run " + JoinedTaskNames(plan, step));
         continue;
       }
       const v1::Channel& channel = plan.channels(ChannelOf(step));

@@ -24,10 +24,10 @@ struct Assignment {
   std::vector<const Traffic*> hinted;
 };
 
-class Placer {
+class ActorPlacer {
  public:
-  Placer(const ValidatedGraph& graph, const Environment& environment,
-         std::span<const Traffic> traffic)
+  ActorPlacer(const ValidatedGraph& graph, const Environment& environment,
+              std::span<const Traffic> traffic)
       : is_lone_actor_(graph.is_lone_actor),
         actors_(graph.def->actors()),
         nodes_(environment.cluster.nodes()),
@@ -247,7 +247,7 @@ absl::Status PlaceActors(const ValidatedGraph& graph, const Environment& environ
   const std::vector<Traffic> traffic = MeasureTraffic(graph);
   absl::Status status;
   for (const bool follow_edges : {true, false}) {
-    Placer placer(graph, environment, traffic);
+    ActorPlacer placer(graph, environment, traffic);
     status = placer.Place(follow_edges);
     if (status.ok()) {
       placer.Record(plan);

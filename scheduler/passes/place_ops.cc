@@ -18,9 +18,9 @@ constexpr size_t kMostCandidates = 8;
 constexpr int kSweeps = 2;
 
 // Knows what the graph's edges cost while its tasks move.
-class Placer {
+class OpPlacer {
  public:
-  Placer(ValidatedGraph& graph, const v1::Plan& plan)
+  OpPlacer(ValidatedGraph& graph, const v1::Plan& plan)
       : graph_(graph), plan_(plan), reach_(graph.values.size()) {
     for (const GraphTask& task : graph.tasks) {
       for (const int arg : task.args) Read(arg, task.actor, 1);
@@ -132,7 +132,7 @@ std::vector<std::vector<int>> Clusters(const ValidatedGraph& graph) {
 absl::Status PlaceOps(ValidatedGraph& graph, const Environment& /*environment*/, v1::Plan& plan) {
   if (std::ranges::none_of(graph.tasks, &GraphTask::is_unplaced)) return absl::OkStatus();
   const std::vector<std::vector<int>> clusters = Clusters(graph);
-  Placer placer(graph, plan);
+  OpPlacer placer(graph, plan);
   for (int sweep = 0; sweep < kSweeps; ++sweep) {
     for (const std::vector<int>& cluster : clusters) {
       placer.Improve(cluster);

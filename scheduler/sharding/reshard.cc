@@ -7,19 +7,16 @@
 namespace daglane::scheduler::sharding {
 namespace {
 
-constexpr int kWhole = ShardingSpec::kWhole;
-constexpr int kPartial = ShardingSpec::kPartial;
-
 // Fills in the rest of a step whose axes and layouts are set.
 void Appraise(CommSpec& step, const Operand& tensor, const Mesh& mesh, const Costs& costs) {
   const double ranks =
       step.first_axis == step.last_axis ? mesh.sizes[step.first_axis] : mesh.size();
   const double input = tensor.Bytes(step.from, mesh);
   step.price.elements = tensor.Elements(step.to, mesh);
-  if (step.join_dim() == kWhole) return;
-  const bool sums = step.join_dim() == kPartial;
+  if (step.join_dim() == ShardingSpec::kWhole) return;
+  const bool sums = step.join_dim() == ShardingSpec::kPartial;
   step.bytes = (ranks - 1) * input;
-  if (step.split_dim() == kWhole) {
+  if (step.split_dim() == ShardingSpec::kWhole) {
     step.collective = sums ? CollectiveOp::kAllReduce : CollectiveOp::kAllGather;
     if (sums) step.bytes = 2 * step.bytes / ranks;
   } else {
@@ -35,7 +32,7 @@ std::vector<CommSpec> StepsFrom(const ShardingSpec& from, const Operand& tensor,
   for (const auto& [first, last] : {std::pair(0, 0), std::pair(1, 1), std::pair(0, 1)}) {
     const int state = from.axes[first];
     if (state != from.axes[last]) continue;
-    for (int next = kWhole; next < std::ssize(tensor.shape); ++next) {
+    for (int next = ShardingSpec::kWhole; next < std::ssize(tensor.shape); ++next) {
       // Axis 1 cuts within the blocks of axis 0, so axis 0 alone cannot touch its dimension.
       const bool nested =
           last == 0 && from.axes[1] >= 0 && (from.axes[1] == state || from.axes[1] == next);
@@ -97,7 +94,7 @@ std::optional<std::vector<CommSpec>> Reshard(const Operand& tensor,
 
 bool Covers(const ShardingSpec& layout, const ShardingSpec& part) {
   for (int axis = 0; axis < kMeshAxes; ++axis) {
-    const bool sliced = layout.axes[axis] == kWhole && part.axes[axis] >= 0;
+    const bool sliced = layout.axes[axis] == ShardingSpec::kWhole && part.axes[axis] >= 0;
     if (!sliced && layout.axes[axis] != part.axes[axis]) return false;
     if (sliced && axis == 0 && part.axes[0] == layout.axes[1]) return false;
   }

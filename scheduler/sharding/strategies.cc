@@ -9,14 +9,12 @@
 namespace daglane::scheduler::sharding {
 namespace {
 
-constexpr int kWhole = ShardingSpec::kWhole;
-constexpr int kPartial = ShardingSpec::kPartial;
-
 // What one axis of the mesh does to each operand.
 struct Way {
   std::string name;
-  std::array<int, kMaxOpArgs> args{kWhole, kWhole, kWhole};
-  int result = kWhole;
+  std::array<int, kMaxOpArgs> args{ShardingSpec::kWhole, ShardingSpec::kWhole,
+                                   ShardingSpec::kWhole};
+  int result = ShardingSpec::kWhole;
 };
 
 int Rank(const Operand& operand) { return static_cast<int>(operand.shape.size()); }
@@ -26,11 +24,13 @@ int Rank(const Operand& operand) { return static_cast<int>(operand.shape.size())
 void AddLinear(std::span<const Operand> args, const Operand& result, std::vector<Way>& ways) {
   const int last = Rank(result) - 1;
   for (int dim = 0; dim < last; ++dim)
-    ways.push_back({dim == 0 ? "batch" : absl::StrCat("batch", dim), {dim, kWhole, kWhole}, dim});
-  ways.push_back({"column", {kWhole, 0, 0}, last});
+    ways.push_back({dim == 0 ? "batch" : absl::StrCat("batch", dim),
+                    {dim, ShardingSpec::kWhole, ShardingSpec::kWhole},
+                    dim});
+  ways.push_back({"column", {ShardingSpec::kWhole, 0, 0}, last});
   // The terms that have no bias must be of the same type as the one that has it.
   if (PromoteTypes({args[0].dtype}, {args[1].dtype}) == result.dtype)
-    ways.push_back({"row", {last, 1, kWhole}, kPartial});
+    ways.push_back({"row", {last, 1, ShardingSpec::kWhole}, ShardingSpec::kPartial});
 }
 
 // An operand that is broadcast along the cut stays whole.
@@ -50,7 +50,7 @@ void AddAcrossLanes(const Operand& x, const Operand& result, int64_t lane, std::
   for (int dim = 0; dim < Rank(x); ++dim) {
     if (dim == lane) continue;
     ways.push_back({absl::StrCat("dim", dim),
-                    {dim, kWhole, kWhole},
+                    {dim, ShardingSpec::kWhole, ShardingSpec::kWhole},
                     dim > lane && Rank(result) < Rank(x) ? dim - 1 : dim});
   }
 }
@@ -68,7 +68,8 @@ std::vector<Way> WaysOf(Op op, std::span<const Operand> args, const Operand& res
   // Sums can be added before they are reduced, unless their terms would wrap in a narrower type.
   if ((op == Op::kIdentity || op == Op::kAdd || op == Op::kSub) &&
       std::ranges::all_of(args, [&](const Operand& arg) { return arg.dtype == result.dtype; }))
-    ways.push_back({"partial", {kPartial, kPartial}, kPartial});
+    ways.push_back(
+        {"partial", {ShardingSpec::kPartial, ShardingSpec::kPartial}, ShardingSpec::kPartial});
   return ways;
 }
 
@@ -112,7 +113,8 @@ Strategies GenerateStrategies(Op op, std::span<const Operand> args, const Operan
       if (op == Op::kLinear) {
         const Operand inner{.shape = {args[1].shape[1]}};
         const ShardingSpec cut{
-            {first.result == kPartial ? 0 : kWhole, second.result == kPartial ? 0 : kWhole}};
+            {first.result == ShardingSpec::kPartial ? 0 : ShardingSpec::kWhole,
+             second.result == ShardingSpec::kPartial ? 0 : ShardingSpec::kWhole}};
         strategy.multiply_adds = result.Elements(strategy.result, mesh) * inner.Elements(cut, mesh);
       }
       strategies.usable.push_back(std::move(strategy));

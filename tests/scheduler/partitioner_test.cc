@@ -74,7 +74,7 @@ TEST_CASE("the worked cases") {
   }
 }
 
-std::vector<Vertex> RandomGraph(int seed, int backends) {
+std::vector<Vertex> RandomDag(int seed, int backends) {
   std::mt19937 random(seed);
   std::vector<Vertex> vertices(2 + (random() % 60));
   for (size_t v = 0; v < vertices.size(); ++v) {
@@ -86,13 +86,13 @@ std::vector<Vertex> RandomGraph(int seed, int backends) {
 }
 
 TEST_CASE("partitions of several backends never form a cycle together") {
-  const std::vector<Vertex> vertices = RandomGraph(GENERATE(range(0, 200)), 3);
+  const std::vector<Vertex> vertices = RandomDag(GENERATE(range(0, 200)), 3);
   for (const bool vertical : {false, true})
     RequireSound(vertices, Partition(vertices, {.vertical = vertical}));
 }
 
 TEST_CASE("one backend gets as few partitions as there can be") {
-  const std::vector<Vertex> vertices = RandomGraph(GENERATE(range(0, 200)), 1);
+  const std::vector<Vertex> vertices = RandomDag(GENERATE(range(0, 200)), 1);
   // Each time that a path enters the backend, it needs another partition.
   std::vector<size_t> entries(vertices.size());
   for (size_t v = 0; v < vertices.size(); ++v) {

@@ -8,11 +8,12 @@ _WARNINGS = [
     "-Wshadow=local",
     "-Wno-missing-field-initializers",
     "-Wno-maybe-uninitialized",  # GCC sees faults that are not there in absl::InlinedVector.
+    "-Wno-subobject-linkage",  # It takes the files of a unity build for headers.
     "-Werror",
 ]
 
-# Catch2's macros take long to optimise, and no test is timed.
-_TEST_OPTIONS = ["-O0", "-U_FORTIFY_SOURCE"]
+# For code that takes long to optimise and is never timed: Catch2's macros, and CLI11.
+UNOPTIMISED = ["-O0", "-U_FORTIFY_SOURCE"]
 
 # Most files in these folders include generated messages.
 _USE_MESSAGES = (
@@ -35,7 +36,20 @@ def _precompiled(name):
         "copts": ["-include", "$(BINDIR)/{}/{}".format(package, name)],
     }
 
-def daglane_library(name, srcs = None, hdrs = None, copts = [], **kwargs):
+def _unity(srcs):
+    """Has the compiler read all of a target's .cc files as one unit, by including the others in the last.
+
+    Most of the time for one file goes on the templates of libraries, so this takes less than half as
+    long, and clang-tidy gains more. In return, the files' private names must differ.
+    """
+    others = [file for file in srcs if file.endswith(".cc")][:-1]
+    return struct(
+        srcs = [file for file in srcs if file not in others],
+        included = others,
+        copts = ["-include{}/{}".format(native.package_name(), file) for file in others],
+    )
+
+def daglane_library(name, srcs = None, hdrs = None, copts = [], textual_hdrs = [], **kwargs):
     """A library made of NAME.h and NAME.cc, unless its files are given.
 
     Args:
@@ -43,16 +57,35 @@ def daglane_library(name, srcs = None, hdrs = None, copts = [], **kwargs):
       srcs: Its sources.
       hdrs: Its headers.
       copts: More flags. A precompiled header is of no use with those, so then there is none.
+      textual_hdrs: As for cc_library.
       **kwargs: Passed to cc_library.
     """
     uses_messages = native.package_name().startswith(_USE_MESSAGES)
     extra = {"copts": copts} if copts else _precompiled("messages" if uses_messages else "libraries")
+    unit = _unity(native.glob([name + ".cc"], allow_empty = True) if srcs == None else srcs)
     native.cc_library(
         name = name,
-        srcs = native.glob([name + ".cc"], allow_empty = True) if srcs == None else srcs,
+        srcs = unit.srcs,
         hdrs = native.glob([name + ".h"], allow_empty = True) if hdrs == None else hdrs,
-        copts = _WARNINGS + extra.pop("copts"),
+        textual_hdrs = textual_hdrs + unit.included,
+        copts = _WARNINGS + extra.pop("copts") + unit.copts,
+        linkstatic = True,
         **(kwargs | extra)
+    )
+
+def daglane_folder(apart = [], **kwargs):
+    """A daglane_library of this folder's files, which has the folder's name.
+
+    Args:
+      apart: The names, without endings, of the files that have targets of their own. A file needs
+        that if it has its own flags, or if some program must link it and not the rest, or the reverse.
+      **kwargs: Passed to daglane_library.
+    """
+    daglane_library(
+        name = native.package_name().rpartition("/")[2],
+        srcs = native.glob(["*.cc"], exclude = [name + ".cc" for name in apart]),
+        hdrs = native.glob(["*.h"], exclude = [name + ".h" for name in apart], allow_empty = True),
+        **kwargs
     )
 
 def daglane_binary(name, copts = [], **kwargs):
@@ -120,18 +153,20 @@ def daglane_actor_library(name, deps = [], **kwargs):
 
 def daglane_test(name, srcs = None, deps = [], **kwargs):
     """A Catch2 test made of NAME.cc, unless its files are given."""
+    unit = _unity([name + ".cc"] if srcs == None else srcs)
     native.cc_test(
         name = name,
-        srcs = [name + ".cc"] if srcs == None else srcs,
-        copts = _WARNINGS + _TEST_OPTIONS,
-        deps = deps + ["//tests/support:tsan_mutex", "@deps//:catch2"],
+        srcs = unit.srcs,
+        copts = _WARNINGS + UNOPTIMISED + unit.copts,
+        deps = deps + [name + "_included", "//tests/support:tsan_mutex", "@deps//:catch2"],
         args = ["--order=decl"],
         **kwargs
     )
+    native.cc_library(name = name + "_included", textual_hdrs = unit.included, testonly = True)
 
 def daglane_test_library(name, **kwargs):
     """Test cases or helpers that several tests share."""
-    daglane_library(name = name, copts = _TEST_OPTIONS, testonly = True, alwayslink = True, **kwargs)
+    daglane_library(name = name, copts = UNOPTIMISED, testonly = True, alwayslink = True, **kwargs)
 
 def daglane_proto_library(name, src, imports = [], grpc = False, **kwargs):
     """The C++ code for one .proto file.

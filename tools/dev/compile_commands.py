@@ -9,7 +9,7 @@ from pathlib import Path
 from tools.dev.workspace import CACHE, ROOT, TOOLCHAIN, ask_bazel
 
 # Flags that only GCC knows, and those that write files or name a precompiled header. Without that
-# header, clang-tidy finds each include that a file lacks.
+# header, clang-tidy finds each include that a unit lacks.
 _DROPPED = re.compile(r"-fno-canonical.*|-frandom-seed.*|-Wshadow=.*|-Wno-maybe-.*|-Werror|-MD")
 _DROPPED_WITH_VALUE = ("-MF", "-o", "-include")
 
@@ -40,8 +40,19 @@ def _for_clang(arguments: list[str]) -> list[str]:
     return [str(TOOLCHAIN / "bin/g++"), *kept[1:], *_system_includes()]
 
 
+def files_of(unit: str, command: list[str]) -> list[str]:
+    """The .cc files that a unit's command reads."""
+    included = (each.removeprefix("-include") for each in command if each.startswith("-include"))
+    return [*included, unit]
+
+
+def _alone(command: list[str], unit: str, file: str) -> list[str]:
+    """The command for just one of a unit's files, which is what an editor wants."""
+    return [file if each == unit else each for each in command if not each.startswith("-include")]
+
+
 def write() -> dict[str, list[str]]:
-    """Returns the command for each source file, to be run at the root."""
+    """Returns the command for each unit, to be run at the root. See _unity in rules.bzl."""
     query = 'mnemonic("CppCompile", //... except attr(tags, manual, //...))'
     actions = json.loads(
         ask_bazel("aquery", "--output=jsonproto", "--include_artifacts=false", query)
@@ -52,8 +63,9 @@ def write() -> dict[str, list[str]]:
         if not source.startswith(("bazel-out/", "external/")):
             commands[source] = _for_clang(action["arguments"])
     entries = [
-        {"directory": str(ROOT), "file": file, "arguments": commands[file]}
-        for file in sorted(commands)
+        {"directory": str(ROOT), "file": file, "arguments": _alone(command, unit, file)}
+        for unit, command in sorted(commands.items())
+        for file in files_of(unit, command)
     ]
     (ROOT / "compile_commands.json").write_text(json.dumps(entries, indent=1))
     return commands

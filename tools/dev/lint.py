@@ -15,7 +15,7 @@ def _commands(fix: bool) -> list[list[str]]:
     buildifier = [
         "buildifier",
         "-warnings=-native-cc-binary,-native-cc-library,-native-cc-test,"
-        "-native-cc-toolchain,-native-cc-toolchain-suite",
+        "-native-cc-common,-native-cc-info,-native-cc-toolchain,-native-cc-toolchain-suite",
     ]
     contract = ["python", "-m", "tools.dev.contract", "proto"]
     if fix:

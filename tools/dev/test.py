@@ -1,6 +1,7 @@
 """./dev test: runs the suites, and counts their test cases."""
 
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -9,7 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 from xml.etree import ElementTree
 
-from tools.dev.workspace import BAZEL, HAS_CUDA, ROOT, ask_bazel
+from tools.dev.workspace import BAZEL, HAS_CUDA, ROOT, TOOLCHAIN, ask_bazel
 
 
 def _count(report: Path) -> Counter[str]:
@@ -59,7 +60,7 @@ def _catch2(sanitizer: str = "") -> Counter[str]:
     )
 
 
-def _pytest(python: str, *arguments: str) -> Counter[str]:
+def _pytest(python: list[str], *arguments: str) -> Counter[str]:
     ask_bazel(
         "build",
         "//tests/support:libprobe.so",
@@ -71,7 +72,7 @@ def _pytest(python: str, *arguments: str) -> Counter[str]:
     with tempfile.TemporaryDirectory() as folder:
         report = Path(folder, "report.xml")
         return _run(
-            [python, "-m", "pytest", "--quiet", f"--junitxml={report}", *arguments], [report]
+            [*python, "-m", "pytest", "--quiet", f"--junitxml={report}", *arguments], [report]
         )
 
 
@@ -79,23 +80,51 @@ def _compat() -> Counter[str]:
     """Programs written for each release, which are told where today's headers are."""
     os.environ["DAGLANE_INCLUDE"] = str(ROOT / "include")
     alone, with_torch = "--confcutdir=tests/compat", "tests/compat/torch_test.py"
-    plain = _pytest(sys.executable, alone, "tests/compat", f"--ignore={with_torch}")
+    plain = _pytest([sys.executable], alone, "tests/compat", f"--ignore={with_torch}")
     return plain + _pytest(_pytorch_python(), alone, with_torch)
 
 
-def _pytorch_python() -> str:
-    return f"{os.environ['DAGLANE_PYTORCH']}/bin/python"
+def _sanitized() -> Counter[str]:
+    """Some of the pytest suite, on programs and an extension that have ASan and UBSan."""
+    flags = ["--config=asan", "--experimental_convenience_symlinks=ignore"]
+    ask_bazel("build", *flags, "//:programs", "//:lib/libdaglane.so", "//python:_core.so")
+    product = Path(ask_bazel("info", *flags, "bazel-bin").strip())
+    with tempfile.TemporaryDirectory() as folder:
+        package = shutil.copytree(ROOT / "python/daglane", Path(folder, "daglane"), symlinks=True)
+        (package / "_core.so").unlink()
+        (package / "_core.so").symlink_to(product / "python/_core.so")
+        settings = {
+            "DAGLANE_TEST_PRODUCT": product,
+            "PYTHONPATH": folder,
+            "LD_PRELOAD": TOOLCHAIN / "lib/libasan.so",
+            # Python frees little at its exit. .bazelrc explains the second.
+            "ASAN_OPTIONS": f"detect_leaks=0:detect_container_overflow=0:log_path={folder}/report",
+            "UBSAN_OPTIONS": f"print_stacktrace=1:log_path={folder}/report",
+        }
+        environment = [f"{name}={value}" for name, value in settings.items()]
+        chosen = ["-m", "not measures_memory", "tests/daemon", "tests/operations", "tests/python"]
+        verdicts = _pytest(["env", *environment, sys.executable], *chosen)
+        # A fault in a process that was ending anyway fails no test.
+        for report in Path(folder).glob("report.*"):
+            print(report.read_text())
+            verdicts["failed"] += 1
+        return verdicts
+
+
+def _pytorch_python() -> list[str]:
+    return [f"{os.environ['DAGLANE_PYTORCH']}/bin/python"]
 
 
 SUITES: dict[str, Callable[[], Counter[str]]] = {
     "asan": lambda: _catch2("asan"),
     "tsan": lambda: _catch2("tsan"),
     "cpp": _catch2,
-    "pytest": lambda: _pytest(sys.executable),
-    "gpu": lambda: _pytest(sys.executable, "tests/gpu") if HAS_CUDA else Counter(skipped=1),
+    "pytest": lambda: _pytest([sys.executable]),
+    "sanitized": _sanitized,
+    "gpu": lambda: _pytest([sys.executable], "tests/gpu") if HAS_CUDA else Counter(skipped=1),
     "torch": lambda: _pytest(_pytorch_python(), "tests/torch"),
     "compat": _compat,
-    "package": lambda: _pytest(sys.executable, "tests/package"),
+    "package": lambda: _pytest([sys.executable], "tests/package"),
 }
 
 

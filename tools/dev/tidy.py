@@ -1,4 +1,4 @@
-"""Runs clang-tidy on each source file, unless it has passed before with the same inputs."""
+"""Runs clang-tidy on each unit of compilation, unless it has passed before with the same inputs."""
 
 import functools
 import hashlib
@@ -28,7 +28,7 @@ def _included_files(source: str) -> list[str]:
     # Older ones are from targets that have not been built since.
     for listing in sorted(listings, key=os.path.getmtime, reverse=True):
         files = listing.read_text().replace("\\\n", " ").split()[1:]
-        if files[0] == source:
+        if source in files:
             return [file for file in files if not file.startswith(("/", "external/"))]
     raise SystemExit(f"Bazel has not compiled {source}")
 
@@ -43,8 +43,13 @@ def _check(source: str, command: list[str]) -> bool:
     stamp = _PASSED / key.hexdigest()
     if stamp.exists():
         return True
+    flags = [each for each in command[1:] if each != source]
     done = subprocess.run(
-        ["clang-tidy", "--quiet", source], cwd=ROOT, capture_output=True, text=True, check=False
+        ["clang-tidy", "--quiet", source, "--", *flags],
+        cwd=ROOT,
+        capture_output=True,
+        text=True,
+        check=False,
     )
     if done.returncode != 0:
         print(done.stdout or done.stderr, flush=True)
@@ -59,9 +64,8 @@ def check_all() -> bool:
         return False
     commands = compile_commands.write()
     # Without the toolkit or iceoryx, the files that need them have no targets.
-    unbuilt = (
-        set(source_files("*.cc")) - {*commands, "tools/bench/iceoryx.cc"} if HAS_CUDA else set()
-    )
+    built = {file for unit in commands.items() for file in compile_commands.files_of(*unit)}
+    unbuilt = set(source_files("*.cc")) - {*built, "tools/bench/iceoryx.cc"} if HAS_CUDA else set()
     if unbuilt:
         print("No BUILD file has", ", ".join(sorted(unbuilt)))
     _PASSED.mkdir(parents=True, exist_ok=True)
