@@ -116,14 +116,23 @@ void AttachClient::AskForWiring(const Target& graph) {
   Send(graph, std::move(message));
 }
 
+void AttachClient::ReportDrained(const Target& graph) {
+  internal::FeederMessage message;
+  message.set_drained(true);
+  Send(graph, std::move(message));
+}
+
 Async<> AttachClient::FollowUpdates() {
   while (true) {
     absl::StatusOr<Frame> frame = co_await socket_->Receive();
     internal::GraphUpdate update;
     if (!frame.ok() || !update.ParseFromString(frame->message)) break;
     const auto found = graphs_.find(update.instance());
-    if (found != graphs_.end() && !found->second->has_ended)
-      HandleUpdate(*found->second, update, *std::move(frame));
+    if (found == graphs_.end()) continue;
+    Graph& graph = *found->second;
+    if (!graph.has_ended) HandleUpdate(graph, update, *std::move(frame));
+    // The daemon does not know of an end that came about in this process.
+    if (graph.has_ended && update.draining()) ReportDrained(graph.target);
   }
   daemon_has_gone_ = true;
   for (const std::unique_ptr<Graph>& graph : std::views::values(graphs_)) graph->EndWithDaemon();
@@ -171,9 +180,7 @@ Async<> AttachClient::Drain(Graph& graph, Value refusal) {
     return feeder == nullptr || feeder->Drain(refusal, kAtOnce);
   };
   while (!is_drained()) co_await Sleep(std::chrono::milliseconds(5));
-  internal::FeederMessage message;
-  message.set_drained(true);
-  Send(graph.target, std::move(message));
+  ReportDrained(graph.target);
 }
 
 // If the daemon freezes, its peers end their parts of its graphs, and it cannot say so.

@@ -40,6 +40,7 @@ class AttachClient {
 
   void Send(const Target& graph, internal::FeederMessage message);
   void AskForWiring(const Target& graph);
+  void ReportDrained(const Target& graph);
   Async<> FollowUpdates();
   void HandleUpdate(Graph& graph, const internal::GraphUpdate& update, Frame frame);
   absl::Status OpenChannels(Graph& graph, const internal::GraphUpdate& update, Frame frame);

@@ -17,6 +17,7 @@ class PrivateDaemon {
   // Returns once it and its workers are gone.
   ~PrivateDaemon();
 
+  bool IsStopped() const { return IsProcessStopped(process_.pid()); }
   // For one that is frozen, and so could not end by itself.
   void Kill() const { process_.Kill(); }
 

@@ -50,7 +50,8 @@ void Session::Close() {
   std::call_once(close_once_, [this] {
     bool is_frozen = false;
     const CancellationScope patience([&, end = Clock::now() + (3 * kExitGrace)] {
-      is_frozen = rpc_.IsUnresponsive();
+      // A private daemon that is merely slow must not be killed.
+      is_frozen = rpc_.IsUnresponsive() && (daemon_ == nullptr || daemon_->IsStopped());
       return is_frozen || Clock::now() > end;
     });
     stream_->Close();

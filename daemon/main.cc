@@ -2,6 +2,7 @@
 #include <filesystem>
 #include <iostream>
 
+#include "absl/base/no_destructor.h"
 #include "absl/cleanup/cleanup.h"
 #include "absl/log/initialize.h"
 #include "absl/strings/str_join.h"
@@ -181,7 +182,9 @@ int Main(const Flags& flags) {
   absl::StatusOr<UniqueFd> signals = CatchStopSignals();
   // This thread writes the log and trims memory. A slow disk may hold it up, so nothing waits for
   // it.
-  const auto housekeeping = ThreadPool::Start("daglane-log", 1);
+  static const absl::NoDestructor<absl::StatusOr<std::unique_ptr<ThreadPool>>> kHousekeeping(
+      ThreadPool::Start("daglane-log", 1));
+  const auto& housekeeping = *kHousekeeping;
   if (!signals.ok() || !housekeeping.ok()) {
     std::cerr << "daglaned: " << (signals.ok() ? housekeeping.status() : signals.status()).message()
               << '\n';

@@ -177,9 +177,7 @@ bool Feeder::WaitUntil(const Done& done, Interest interest, Deadline deadline) {
   if (deadline == kAtOnce) return false;
 
   while (!done()) {
-    // A caller may wait in slices, so a stall is timed across calls, until an execution finishes.
-    if (stall_.retired != retired_) stall_ = {retired_, Clock::now(), signature_.long_wait};
-    const Deadline until = std::min(deadline, stall_.start + stall_.patience);
+    const Deadline until = std::min(deadline, NextLongWait());
     bool in_time = false;
     if (polling_ || changing_backend_) {
       ++followers_;
@@ -199,10 +197,7 @@ bool Feeder::WaitUntil(const Done& done, Interest interest, Deadline deadline) {
       if (followers_ != 0) news_.notify_all();
     }
     if (in_time) continue;
-    if (Clock::now() >= stall_.start + stall_.patience) {
-      LogLongWait(interest.last, stall_.patience);
-      stall_.patience *= 2;
-    }
+    LogLongWaitIfDue(interest.last);
     if (until == deadline) return done();
   }
   return true;
@@ -267,15 +262,31 @@ void Feeder::Deliver(size_t output, Value&& value, const Interest& interest) {
   retired_.store(number + 1, std::memory_order_release);
 }
 
-void Feeder::LogLongWait(uint64_t last, Clock::duration waited) {
+Deadline Feeder::CheckForLongWait() {
+  const std::scoped_lock lock(mutex_);
+  LogLongWaitIfDue(kEveryExecution);
+  return NextLongWait();
+}
+
+// A caller may wait in slices, so a stall is timed across calls, until an execution finishes.
+Deadline Feeder::NextLongWait() {
+  if (stall_.retired != retired_) stall_ = {retired_, Clock::now(), signature_.long_wait};
+  return stall_.start + stall_.patience;
+}
+
+void Feeder::LogLongWaitIfDue(uint64_t last) {
+  if (Clock::now() < NextLongWait()) return;
+  const Clock::duration waited = std::exchange(stall_.patience, 2 * stall_.patience);
   const auto slowest =
       std::ranges::min_element(next_, {}, [](const auto& next) { return next.load(); });
   if (*slowest > last || *slowest >= submitted_) return;
   const Signature::Output& output = signature_.outputs[slowest - next_.begin()];
-  std::cerr << absl::StrFormat(
-      "daglane: %s: still waiting after %g s for %s of execution %d, from %s\n", signature_.subject,
-      std::chrono::duration<double>(waited).count(), Quote(output.name),
-      *slowest - first_of_backend_, output.maker);
+  const std::string sentence =
+      absl::StrFormat("%s: still waiting after %g s for %s of execution %d, from %s",
+                      signature_.subject, std::chrono::duration<double>(waited).count(),
+                      Quote(output.name), *slowest - first_of_backend_, output.maker);
+  if (signature_.on_long_wait != nullptr) return signature_.on_long_wait(sentence);
+  std::cerr << "daglane: " + sentence + "\n";
 }
 
 Value Feeder::OverBudget() const {

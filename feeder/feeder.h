@@ -37,6 +37,10 @@ class Feeder : public std::enable_shared_from_this<Feeder> {
   // For an event loop that is this feeder's only user, to sleep until an output arrives.
   Waiter& waiter() { return waiter_; }
 
+  // For that loop too. It logs a long wait, as a thread that waited would, and says when to ask
+  // again.
+  Deadline CheckForLongWait();
+
   // Whether every execution from now on will fail.
   bool Broken();
 
@@ -97,10 +101,11 @@ class Feeder : public std::enable_shared_from_this<Feeder> {
   bool WaitUntil(const Done& done, Interest interest, Deadline deadline);
   // Whether there is something to collect for this thread or another. It needs no lock.
   bool AnyArrived(uint64_t last) const;
-  void LogLongWait(uint64_t last, Clock::duration waited);
   Value OverBudget() const;
 
   // These require `mutex_`.
+  Deadline NextLongWait();
+  void LogLongWaitIfDue(uint64_t last);
   void Collect(const Interest& interest);
   void Deliver(size_t output, Value&& value, const Interest& interest);
 

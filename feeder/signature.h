@@ -2,6 +2,7 @@
 #pragma once
 
 #include <chrono>
+#include <functional>
 #include <span>
 #include <string>
 #include <vector>
@@ -48,6 +49,8 @@ struct Signature {
   size_t max_inflight = 0;
   uint64_t max_unfetched_bytes = 0;
   std::chrono::nanoseconds long_wait{};
+  // Gets the sentence about each long wait. If this is null, that goes to standard error.
+  std::function<void(const std::string&)> on_long_wait;
 };
 
 }  // namespace daglane::client

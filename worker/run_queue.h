@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <memory>
 #include <ranges>
+#include <utility>
 #include <vector>
 
 #include "core/base/deadline.h"

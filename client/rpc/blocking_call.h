@@ -66,8 +66,16 @@ class BlockingCall {
 
   // Makes the whole of a unary call.
   absl::StatusOr<Response> Unary(const Request& request) {
+    SendOnly(request);
+    return Result();
+  }
+
+  // These are its two halves.
+  void SendOnly(const Request& request) {
     call_->Write(request);
     call_->WritesDone();
+  }
+  absl::StatusOr<Response> Result() {
     RETURN_IF_ERROR(AwaitUnlessCancelled(state_->mutex, absl::Condition(&state_->has_ended)));
     if (const absl::MutexLock lock(state_->mutex); !state_->status.ok()) return state_->status;
     return Read();

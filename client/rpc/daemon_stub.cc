@@ -22,9 +22,13 @@ absl::StatusOr<Response> Call(const Connection& connection, rpc::Method<Request,
 
 template <class Request, class Response>
 absl::Status CallWithoutCancelling(const Connection& connection,
-                                   rpc::Method<Request, Response> method, const Request& request) {
+                                   rpc::Method<Request, Response> method, const Request& request,
+                                   bool daemon_is_late) {
   rpc::BlockingCall call(connection, method, rpc::kCallLimit);
-  absl::Status status = call.Unary(request).status();
+  call.SendOnly(request);
+  // A program that exits may drop thousands of handles, so none of them waits even briefly.
+  const bool gives_up = daemon_is_late && CancellationScope::IsCancelled();
+  absl::Status status = gives_up ? CallCancelled() : call.Result().status();
   call.Detach();
   return status;
 }
@@ -84,19 +88,22 @@ absl::Status DaemonStub::Ping(std::chrono::milliseconds limit) const {
 absl::Status DaemonStub::Teardown(const Target& graph, bool kill_actors) const {
   auto request = graph.In<v1::TeardownRequest>();
   request.set_kill_actors(kill_actors);
-  return CallWithoutCancelling(connection_, rpc::kTeardown, request);
+  return CallWithoutCancelling(connection_, rpc::kTeardown, request, IsPingOverdue());
 }
 
 absl::Status DaemonStub::KillActor(const Target& actor, bool restart) const {
   auto request = actor.In<v1::KillActorRequest>();
   request.set_restart(restart);
-  return CallWithoutCancelling(connection_, rpc::kKillActor, request);
+  return CallWithoutCancelling(connection_, rpc::kKillActor, request, IsPingOverdue());
+}
+
+bool DaemonStub::IsPingOverdue() const {
+  return ping_sent_->load() < Clock::now() - kUnresponsiveAfter;
 }
 
 bool DaemonStub::IsUnresponsive() const {
-  const Deadline now = Clock::now();
-  if (Deadline sent = kNever; !ping_sent_->compare_exchange_strong(sent, now))
-    return now - sent > kUnresponsiveAfter;
+  if (Deadline sent = kNever; !ping_sent_->compare_exchange_strong(sent, Clock::now()))
+    return IsPingOverdue();
   const std::shared_ptr<rpc::ClientCall> ping = rpc::ClientCall::Start(
       connection_, rpc::kPing, rpc::kCallLimit, [](const v1::PingResponse& /*response*/) {},
       [sent = ping_sent_](const absl::Status& /*status*/) { *sent = kNever; });

@@ -66,6 +66,8 @@ class DaemonStub {
   bool IsUnresponsive() const;
 
  private:
+  bool IsPingOverdue() const;
+
   Connection connection_;
   // When the ping that is on its way was sent, or kNever.
   std::shared_ptr<std::atomic<Deadline>> ping_sent_;

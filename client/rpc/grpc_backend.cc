@@ -29,11 +29,13 @@ class OutputQueues {
   OutputQueues(size_t num_outputs, std::shared_ptr<Doorbell> doorbell)
       : doorbell_(std::move(doorbell)), lengths_(num_outputs), queues_(num_outputs) {}
 
-  // Call for each request. `refusal` is null, or the error for which it is not being sent.
-  void Expect(Value refusal) {
+  // Call for each request. `refusal` is null, or the error for which it is not being sent. Returns
+  // false if the stream has ended, and so has failed the request already.
+  bool Expect(Value refusal) {
     const absl::MutexLock lock(mutex_);
     awaited_.push_back(std::move(refusal));
     DeliverFailures();
+    return !IsError(ended_);
   }
 
   // One thread at a time calls it.
@@ -136,7 +138,7 @@ class GrpcBackend final : public FeederBackend {
     Attachment attachment;
     const Value refusal = CatchErrors(
         [&] { return ToErrorValue(write_request_(inputs, {.attachment = &attachment}, request)); });
-    outputs_->Expect(refusal);
+    if (!outputs_->Expect(refusal)) return call_->Cancel();
     if (IsError(refusal)) return;
     request.set_attachment_size(attachment.size);
     bool waits = WriteAndWait(request);

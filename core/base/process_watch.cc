@@ -27,6 +27,15 @@ bool AwaitChild(int pid) {
   return result == 0;
 }
 
+// The letter that ps shows, or zero if there is no such process.
+char ProcessState(int pid) {
+  std::string stat;
+  std::getline(std::ifstream(absl::StrCat("/proc/", pid, "/stat")), stat);
+  // The state follows the program's name, which is in brackets and may hold any character.
+  const size_t name_end = stat.rfind(") ");
+  return name_end == std::string::npos ? '\0' : stat[name_end + 2];
+}
+
 bool HasEnded(int pid) {
   if (kill(pid, 0) != 0 && errno == ESRCH) return true;
   return ProcessState(pid) == 'Z';
@@ -63,12 +72,9 @@ absl::StatusOr<UniqueFd> WatchProcess(int pid) {
   return OwnFd(pidfd, kWhat);
 }
 
-char ProcessState(int pid) {
-  std::string stat;
-  std::getline(std::ifstream(absl::StrCat("/proc/", pid, "/stat")), stat);
-  // The state follows the program's name, which is in brackets and may hold any character.
-  const size_t name_end = stat.rfind(") ");
-  return name_end == std::string::npos ? '\0' : stat[name_end + 2];
+bool IsProcessStopped(int pid) {
+  const char state = ProcessState(pid);
+  return state == 'T' || state == 't';
 }
 
 }  // namespace daglane

@@ -12,7 +12,7 @@ namespace daglane {
 // process's end within a tenth of a second.
 absl::StatusOr<UniqueFd> WatchProcess(int pid);
 
-// The letter by which /proc gives a process's state, such as 'T' for stopped, or 0 if it is gone.
-char ProcessState(int pid);
+// Whether a signal or a debugger has stopped it.
+bool IsProcessStopped(int pid);
 
 }  // namespace daglane

@@ -204,7 +204,7 @@ Result<v1::GetClusterResponse> ClusterLookup::GetCluster(const v1::GetClusterReq
 absl::Status ClusterLookup::NothingCalled(std::string_view name) const {
   std::vector<std::string> names;
   auto add = [&](const internal::Inventory& inventory) {
-    names.insert(names.end(), inventory.graphs().begin(), inventory.graphs().end());
+    for (const auto& [graph, max_inflight] : inventory.graphs()) names.push_back(graph);
     for (const v1::Placement& actor : inventory.actors()) names.push_back(actor.name());
   };
   add(registry_.TakeInventory());

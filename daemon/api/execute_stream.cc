@@ -141,8 +141,8 @@ class ExecuteStream : public std::enable_shared_from_this<ExecuteStream> {
   }
 
   void OnWritten() {
+    if (call_->is_finishing()) return;
     absl::ReleasableMutexLock lock(mutex_);
-    if (is_over_) return;
     if (!chunks_.done()) {
       lock.Release();
       v1::ExecuteResponse chunk;

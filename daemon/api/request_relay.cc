@@ -51,8 +51,9 @@ class RequestRelay::Responses {
   absl::Status ending_ ABSL_GUARDED_BY(mutex_);
 };
 
-RequestRelay::RequestRelay(const Peer& holder, bool is_streamed)
+RequestRelay::RequestRelay(const Peer& holder, bool is_streamed, size_t max_inflight)
     : node_(holder.name()),
+      max_inflight_(max_inflight),
       responses_(std::make_shared<Responses>()),
       call_(rpc::ClientCall::Start(
           holder.connection, is_streamed ? rpc::kExecuteStream : rpc::kExecute, std::nullopt,

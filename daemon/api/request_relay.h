@@ -15,8 +15,11 @@ namespace daglane::daemon {
 class RequestRelay {
  public:
   // Unless `is_streamed`, the call is unary, and takes one request.
-  RequestRelay(const Peer& holder, bool is_streamed);
+  RequestRelay(const Peer& holder, bool is_streamed, size_t max_inflight);
   ~RequestRelay() { call_->Cancel(); }
+
+  // Of the graph or actor.
+  size_t max_inflight() const { return max_inflight_; }
 
   // Whether every request from now on will fail.
   bool has_ended() const;
@@ -28,6 +31,7 @@ class RequestRelay {
   class Responses;
 
   const std::string node_;
+  const size_t max_inflight_;
   const std::shared_ptr<Responses> responses_;
   const std::shared_ptr<rpc::ClientCall> call_;
 };

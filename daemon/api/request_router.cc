@@ -12,6 +12,11 @@ void StartExecution(const RequestPtr& request, const std::shared_ptr<ExecutionQu
   on_started(queue->signature().max_inflight);
 }
 
+void Forward(const RequestRelay& relay, const RequestPtr& request,
+             const RequestRouter::OnStarted& on_started) {
+  relay.Forward(request, std::bind_front(on_started, relay.max_inflight()));
+}
+
 }  // namespace
 
 RequestRouter::Key RequestRouter::KeyOf(const v1::ExecuteRequest& request) {
@@ -30,7 +35,10 @@ void RequestRouter::Start(const RequestPtr& request, OnStarted on_started) {
     if (const auto queue = gate.FindQueue(message.graph(), message.instance()))
       return StartExecution(request, queue, on_started);
   }
-  if (Relay(request, on_started)) return;
+  // An actor that is known only by its name may since have been made again on this node.
+  const bool may_be_here = message.has_call() && message.instance() == 0;
+  if (const RequestRelay* relay = may_be_here ? nullptr : FindRelay(KeyOf(message)))
+    return Forward(*relay, request, on_started);
   // The arguments are copied here, so that the control loop need not.
   const EncodedCall call = message.has_call()
                                ? std::make_shared<EncodedCall::element_type>(request->EncodeCall())
@@ -39,11 +47,9 @@ void RequestRouter::Start(const RequestPtr& request, OnStarted on_started) {
                                   std::move(on_started)));
 }
 
-bool RequestRouter::Relay(const RequestPtr& request, const OnStarted& on_started) {
-  const auto found = relays_.find(KeyOf(request->request()));
-  if (found == relays_.end() || found->second.has_ended()) return false;
-  found->second.Forward(request, [on_started] { on_started(kMaxInflight); });
-  return true;
+const RequestRelay* RequestRouter::FindRelay(const Key& key) const {
+  const auto found = relays_.find(key);
+  return found == relays_.end() || found->second.has_ended() ? nullptr : &found->second;
 }
 
 Async<> RequestRouter::Locate(RequestPtr request, EncodedCall call, OnStarted on_started) {
@@ -78,16 +84,21 @@ Async<absl::Status> RequestRouter::TryToLocate(const RequestPtr& request, const 
     not_here = graph.status();
   }
 
-  ClusterLookup lookup(registry, reach_);
-  ClusterLookup::Result<const Peer*> search =
-      call != nullptr ? lookup.HolderOfActor(target) : lookup.HolderOfGraph(target);
-  CO_ASSIGN_OR_RETURN(const Peer* holder, co_await search);
-  if (holder == nullptr) co_return lookup.Qualify(not_here);
-  relays_.erase(key);
-  const RequestRelay& relay =
-      relays_.try_emplace(key, *holder, request->is_streamed()).first->second;
-  RunOnRpcThread([self = shared_from_this(), &relay, request, on_started] {
-    relay.Forward(request, [on_started] { on_started(kMaxInflight); });
+  const RequestRelay* relay = FindRelay(key);
+  if (relay == nullptr) {
+    ClusterLookup lookup(registry, reach_);
+    ClusterLookup::Result<const Peer*> search =
+        call != nullptr ? lookup.HolderOfActor(target) : lookup.HolderOfGraph(target);
+    CO_ASSIGN_OR_RETURN(const Peer* holder, co_await search);
+    if (holder == nullptr) co_return lookup.Qualify(not_here);
+    const auto& graphs = holder->inventory.graphs();
+    const size_t max_inflight =
+        call == nullptr && graphs.contains(target.name) ? graphs.at(target.name) : kMaxInflight;
+    relays_.erase(key);
+    relay = &relays_.try_emplace(key, *holder, request->is_streamed(), max_inflight).first->second;
+  }
+  RunOnRpcThread([self = shared_from_this(), relay, request, on_started] {
+    Forward(*relay, request, on_started);
   });
   co_return absl::OkStatus();
 }

@@ -46,8 +46,8 @@ class RequestRouter : public std::enable_shared_from_this<RequestRouter> {
   using EncodedCall = std::shared_ptr<absl::StatusOr<OutgoingFrame>>;
 
   static Key KeyOf(const v1::ExecuteRequest& request);
-  // False unless there is a working relay for it.
-  bool Relay(const RequestPtr& request, const OnStarted& on_started);
+  // Null unless there is one that works.
+  const RequestRelay* FindRelay(const Key& key) const;
   // These two run on the control loop.
   Async<> Locate(RequestPtr request, EncodedCall call, OnStarted on_started);
   Async<absl::Status> TryToLocate(const RequestPtr& request, const EncodedCall& call,

@@ -37,6 +37,9 @@ class ServerCall {
   // been sent or the call is over.
   virtual void Write(const Message& response, Callback on_written = nullptr) = 0;
 
+  // Whether a Write would be dropped.
+  virtual bool is_finishing() = 0;
+
   // These end the call after what has been written. Only the first does anything.
   virtual void Finish(const absl::Status& status) = 0;
   virtual void FinishWith(const Message& last_response) = 0;

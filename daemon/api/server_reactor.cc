@@ -32,6 +32,11 @@ class Reactor final : public ServerCall, public RawReactor {
     Enqueue(response, std::move(on_written), /*is_last=*/false);
   }
 
+  bool is_finishing() override {
+    const absl::MutexLock lock(mutex_);
+    return status_.has_value();
+  }
+
   void FinishWith(const Message& last_response) override {
     Enqueue(last_response, nullptr, /*is_last=*/true);
   }

@@ -9,6 +9,7 @@ absl::StatusOr<Threads> Threads::Start(int num_data_threads) {
   Threads threads;
   ASSIGN_OR_RETURN(threads.pool_, ThreadPool::Start("daglane-pool", kPoolSize));
   ASSIGN_OR_RETURN(threads.spawner_, ThreadPool::Start("daglane-spawn", 1));
+  ASSIGN_OR_RETURN(threads.respawner_, ThreadPool::Start("daglane-respawn", 1));
   for (int i = 0; i < num_data_threads; ++i) {
     ASSIGN_OR_RETURN(threads.data_.emplace_back(), ThreadPool::Start("daglane-data", 1));
   }

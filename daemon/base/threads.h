@@ -16,9 +16,11 @@ class Threads {
   // For work that blocks or takes long: planning, making channels, files and DNS.
   const ThreadPool& pool() const { return *pool_; }
 
-  // Starts worker processes. It is apart from the pool because a death is reported only once the
-  // next worker has started, and so must never wait behind a long plan.
+  // Starts each actor's first worker, so that many of those hold up no plan.
   const ThreadPool& spawner() const { return *spawner_; }
+  // Starts the later ones. A death is reported only once the next worker has started, so this must
+  // wait behind nothing else.
+  const ThreadPool& respawner() const { return *respawner_; }
 
   // The loop of each data thread in turn, to drive the feeder of one more graph.
   const EventLoop& NextDataLoop() { return data_[next_data_++ % data_.size()]->loop(); }
@@ -28,6 +30,7 @@ class Threads {
 
   std::unique_ptr<ThreadPool> pool_;
   std::unique_ptr<ThreadPool> spawner_;
+  std::unique_ptr<ThreadPool> respawner_;
   std::vector<std::unique_ptr<ThreadPool>> data_;
   size_t next_data_ = 0;
 };

@@ -3,23 +3,39 @@
 #include <set>
 
 #include "daemon/base/log.h"
+#include "daemon/base/threads.h"
 
 namespace daglane::daemon {
 
 Async<std::vector<Member>> PeerConnections::Members() {
   if (alone()) co_return members_;
-  absl::StatusOr<std::vector<Member>> listed = co_await pool_.Run(options_.discovery);
+  // A reading that has begun may have missed a change, so this waits for the one after it.
+  const bool is_reading = readings_wanted_ > readings_done_;
+  const uint64_t wanted = readings_wanted_ = readings_done_ + (is_reading ? 2 : 1);
+  if (!is_reading) scope_.Spawn(ReadWhileWanted());
+  co_await was_read_.Until([&] { return readings_done_ >= wanted; });
+  co_return members_;
+}
+
+Async<> PeerConnections::ReadWhileWanted() {
+  while (readings_done_ < readings_wanted_) {
+    UpdateMembers(co_await CatchExceptions(pool_.Run(options_.discovery)));
+    ++readings_done_;
+    was_read_.NotifyAll();
+  }
+}
+
+void PeerConnections::UpdateMembers(absl::StatusOr<std::vector<Member>> listed) {
   if (std::exchange(last_reading_, listed.status()) != listed.status() && !listed.ok()) {
     Log(LogLevel::kWarning, "cannot list the peers, so keeping the peers that it knew",
         {{"cause", listed.status().message()}});
   }
-  if (!listed.ok()) co_return members_;
+  if (!listed.ok()) return;
   members_ = *std::move(listed);
   std::erase_if(members_, [&](const Member& member) { return member.name == own_name_; });
   std::set<std::string_view> addresses;
   for (const Member& member : members_) addresses.insert(member.address);
   std::erase_if(known_, [&](const auto& entry) { return !addresses.contains(entry.first); });
-  co_return members_;
 }
 
 absl::StatusOr<client::Connection> PeerConnections::Connect(const Member& member) {

@@ -57,6 +57,10 @@ class PeerConnections {
     Deadline silent_until;
   };
 
+  // Callers share readings, so that a name server that stalls takes only one thread of the pool.
+  Async<> ReadWhileWanted();
+  void UpdateMembers(absl::StatusOr<std::vector<Member>> listed);
+
   const std::string own_name_;
   const std::string own_id_ = RandomId();
   const Options options_;
@@ -64,8 +68,12 @@ class PeerConnections {
 
   std::vector<Member> members_;
   absl::Status last_reading_;
+  uint64_t readings_wanted_ = 0;
+  uint64_t readings_done_ = 0;
+  AsyncCondition was_read_;
   // By address.
   std::map<std::string, Known> known_;
+  AsyncScope scope_;
 };
 
 }  // namespace daglane::daemon

@@ -14,7 +14,7 @@ bool HasActor(std::string_view name, const internal::Inventory& inventory) {
 }
 
 bool HasGraph(std::string_view name, const internal::Inventory& inventory) {
-  return std::ranges::count(inventory.graphs(), name) != 0;
+  return inventory.graphs().contains(name);
 }
 
 // However long the timeout is, a call that queries peers must be answered before its own caller

@@ -77,6 +77,7 @@ void ExecutionQueue::Close(Value error, Callback on_closed) {
   Post([this, error = std::move(error), on_closed = std::move(on_closed)]() mutable {
     refusal_ = error;
     watch_.reset();
+    scope_.Cancel();
     if (feeder_ != nullptr) std::exchange(feeder_, nullptr)->Close(error);
     AnswerAndStart();
     on_closed();
@@ -94,8 +95,15 @@ void ExecutionQueue::Advance() {
     feeder_->waiter().BeginSleep();
     AnswerAndStart();
     watch_->WhenReadable([this] { Advance(); });
+    if (!is_timing_) scope_.Spawn(LogLongWaits());
   }
   if (running_.empty() && on_drained_ != nullptr) std::exchange(on_drained_, nullptr)();
+}
+
+Async<> ExecutionQueue::LogLongWaits() {
+  is_timing_ = true;
+  while (!running_.empty()) co_await Sleep(feeder_->CheckForLongWait() - Clock::now());
+  is_timing_ = false;
 }
 
 void ExecutionQueue::AnswerAndStart() {

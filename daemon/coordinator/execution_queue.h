@@ -7,7 +7,7 @@
 #include <optional>
 #include <vector>
 
-#include "core/async/event_loop.h"
+#include "core/async/async.h"
 #include "feeder/feeder.h"
 
 namespace daglane::daemon {
@@ -63,6 +63,7 @@ class ExecutionQueue : public std::enable_shared_from_this<ExecutionQueue> {
   absl::Status Open(Opener& open);
   void RemoveFromWaiting(const RequestPtr& request);
   void Advance();
+  Async<> LogLongWaits();
   // Answers the executions that have finished, and starts those that then fit.
   void AnswerAndStart();
   bool AnswerOldest();
@@ -83,6 +84,9 @@ class ExecutionQueue : public std::enable_shared_from_this<ExecutionQueue> {
   // The error for every request from now on, or null.
   Value refusal_;
   Callback on_drained_;
+  // Whether LogLongWaits is running.
+  bool is_timing_ = false;
+  AsyncScope scope_;
 };
 
 }  // namespace daglane::daemon

@@ -3,13 +3,18 @@
 #include <limits>
 
 #include "core/value/error_value.h"
+#include "daemon/base/log.h"
 #include "feeder/channel_backend.h"
 
 namespace daglane::daemon {
 namespace {
 
-// Each stream bounds what it holds instead, so that one that stalls fails no other.
-client::Signature WithoutFetchLimit(client::Signature signature) {
+client::Signature DaemonSignatureOf(const v1::Plan& plan) {
+  client::Signature signature = client::Signature::Of(plan);
+  signature.on_long_wait = [](const std::string& sentence) {
+    Log(LogLevel::kWarning, "long wait", {{"cause", sentence}});
+  };
+  // Each stream bounds what it holds instead, so that one that stalls fails no other.
   signature.max_unfetched_bytes = std::numeric_limits<uint64_t>::max();
   return signature;
 }
@@ -23,8 +28,7 @@ DaemonFeederHandle::DaemonFeederHandle(std::shared_ptr<const v1::Plan> plan,
     : plan_(std::move(plan)),
       execution_order_(std::move(execution_order)),
       listener_(std::move(listener)),
-      queue_(std::make_shared<ExecutionQueue>(data_loop,
-                                              WithoutFetchLimit(client::Signature::Of(*plan_)))) {}
+      queue_(std::make_shared<ExecutionQueue>(data_loop, DaemonSignatureOf(*plan_))) {}
 
 Async<absl::Status> DaemonFeederHandle::Connect(uint32_t deployment, WiredPart::Process ends) {
   const client::ChannelBackendOptions options{execution_order_, deployment, listener_.on_limit};

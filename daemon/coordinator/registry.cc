@@ -37,10 +37,12 @@ Async<absl::StatusOr<Result>> UntilUncontested(
   }
 }
 
-Async<absl::StatusOr<v1::ActorInfo>> CreateActorOn(const Peer& peer,
-                                                   const v1::CreateActorRequest& original,
-                                                   SessionPtr session, const ThreadPool& pool) {
-  const auto request = std::make_shared<v1::CreateActorRequest>(original);
+// The constructor's arguments may be large, so they are copied on the pool.
+Async<absl::StatusOr<v1::ActorInfo>> CreateActorOn(
+    const Peer& peer, std::shared_ptr<const v1::CreateActorRequest> original, SessionPtr session,
+    const ThreadPool& pool) {
+  auto copy = [original] { return std::make_shared<v1::CreateActorRequest>(*original); };
+  const auto request = co_await pool.Run(std::move(copy));
   request->mutable_actor()->set_node(peer.name());
   PeerUpload upload(request);
   upload.Add(*request->mutable_actor());
@@ -48,9 +50,12 @@ Async<absl::StatusOr<v1::ActorInfo>> CreateActorOn(const Peer& peer,
   if (session != nullptr) {
     CO_ASSIGN_OR_RETURN(*request->mutable_session(), co_await session->ProxyOn(peer));
   }
-  CO_ASSIGN_OR_RETURN(
-      const v1::CreateActorResponse response,
-      co_await rpc::Call(peer.connection, rpc::kCreateActor, *request, rpc::kStartLimit));
+  rpc::AsyncCall call(peer.connection, rpc::kCreateActor, rpc::TimeLimit(rpc::kStartLimit));
+  pool.loop().Post([request, writer = call.writer()] {
+    writer->Write(*request);
+    writer->WritesDone();
+  });
+  CO_ASSIGN_OR_RETURN(const v1::CreateActorResponse response, co_await call.Result());
   co_return response.actor();
 }
 
@@ -69,7 +74,8 @@ internal::Inventory Registry::TakeInventory() const {
   if (const DataListener* port = resources_.data_listener()) inventory.set_data_port(port->port());
   for (v1::Placement& resident : resources_.actors().Residents())
     *inventory.add_actors() = std::move(resident);
-  for (const std::string& graph : std::views::keys(graphs_)) inventory.add_graphs(graph);
+  for (const auto& [name, graph] : graphs_)
+    (*inventory.mutable_graphs())[name] = graph->plan().options().max_inflight();
   return inventory;
 }
 
@@ -210,7 +216,7 @@ Async<absl::StatusOr<v1::ActorInfo>> Registry::TryCreateActor(ActorRequest reque
                                          ".");
   }
   if (peer == nullptr) co_return co_await StartActor(request, placement, session);
-  co_return co_await CreateActorOn(*peer, *request, session, resources_.threads().pool());
+  co_return co_await CreateActorOn(*peer, request, session, resources_.threads().pool());
 }
 
 Async<absl::StatusOr<v1::ActorInfo>> Registry::StartActor(ActorRequest request,

@@ -87,11 +87,19 @@ void LocalPart::Close() {
   End();
   reservation_.reset();
   resources_.actors().Stop(declared_);
+  // The actors keep the files for as long as they need them.
+  if (files_ != nullptr) releasing_.Spawn(ReleaseFiles());
+}
+
+Async<> LocalPart::ReleaseFiles() {
+  files_released_.emplace();
+  co_await resources_.threads().pool().Release(std::move(files_));
+  files_released_->Set(true);
 }
 
 Async<> LocalPart::Join() {
   co_await resources_.actors().AwaitRemoved(declared_);
-  co_await resources_.threads().pool().Release(std::move(files_));
+  if (files_released_) co_await files_released_->Wait();
 }
 
 void LocalPart::End() {
@@ -231,6 +239,7 @@ Async<absl::StatusOr<LocalPart::Answer>> LocalPart::Install() {
                       co_await connections_->Connect(*node_plan_));
   CO_ASSIGN_OR_RETURN(const Account account, reservation_->Renew());
   std::vector<std::shared_ptr<Doorbell>> doorbells;
+  doorbells.reserve(local_actors_.size());
   for (const LocalActor& local_actor : local_actors_)
     doorbells.push_back(local_actor.worker->doorbell());
   auto prepare = [node_plan = std::move(node_plan_), doorbells, feeder = feeder_doorbell_,

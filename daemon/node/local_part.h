@@ -63,6 +63,7 @@ class LocalPart final : public Part, private PartObserver {
 
   void Observe(const internal::Observe& order);
   void End();
+  Async<> ReleaseFiles();
   std::vector<WorkerPtr> Workers() const;
 
   NodeResources& resources_;
@@ -74,6 +75,7 @@ class LocalPart final : public Part, private PartObserver {
   // It may be large, so it goes once it has been installed.
   std::shared_ptr<internal::NodePlan> node_plan_;
   TreePtr files_;
+  std::optional<Future<bool>> files_released_;
   std::shared_ptr<ShmReservation> reservation_;
   std::vector<ActorPtr> declared_;
   // In the order of the node plan's members.
@@ -91,6 +93,7 @@ class LocalPart final : public Part, private PartObserver {
   WiredPart::Process feeder_ends_;
   bool ended_ = false;
   AsyncScope current_order_;
+  AsyncScope releasing_;
 };
 
 }  // namespace daglane::daemon

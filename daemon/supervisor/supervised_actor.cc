@@ -89,8 +89,9 @@ Async<> SupervisedActor::Supervise() {
 
 Async<absl::Status> SupervisedActor::StartWorker(Clock::duration delay) {
   auto launch = [def = def_, placement = placement_] { return LaunchWorker(*def, placement); };
+  const ThreadPool& spawner = launched_ ? context_.threads.respawner() : context_.threads.spawner();
   CO_ASSIGN_OR_RETURN(const std::unique_ptr<LaunchedWorker> launched,
-                      co_await context_.threads.spawner().Run(std::move(launch)));
+                      co_await spawner.Run(std::move(launch)));
   worker_ = std::make_shared<WorkerProcess>(
       *launched, WorkerProcess::Options{placement_, log_, delay, context_.on_notice});
   Log(LogLevel::kDebug, "worker started", {{"actor", name()}, {"pid", worker_->pid()}});

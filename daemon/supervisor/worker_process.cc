@@ -26,11 +26,6 @@ WorkerProcess::WorkerProcess(LaunchedWorker& launched, Options options)
   scope_.Spawn(ReadOutput());
 }
 
-bool WorkerProcess::IsStopped() const {
-  const char state = ProcessState(pid());
-  return state == 'T' || state == 't';
-}
-
 void WorkerProcess::Send(OutgoingFrame command, absl::AnyInvocable<void(Value)> on_reply) {
   if (IsError(death_error_)) return on_reply(death_error_);
   unanswered_.push_back(std::move(on_reply));

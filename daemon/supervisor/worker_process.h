@@ -48,8 +48,7 @@ class WorkerProcess {
   const worker::StatusPage& status() const {
     return *reinterpret_cast<const worker::StatusPage*>(status_.data());
   }
-  // By a signal or a debugger.
-  bool IsStopped() const;
+  bool IsStopped() const { return IsProcessStopped(pid()); }
   // Its value is null if the constructor succeeded.
   const Reply& constructed() const { return constructed_; }
   // Null until FailCommands.

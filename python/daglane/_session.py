@@ -8,13 +8,23 @@ import os
 import select
 import sys
 import threading
-from typing import Any
+from typing import Any, TextIO
 
 from daglane import _core
 from daglane.exceptions import InvalidArgumentError
 
 # A write of this many characters fits in a pipe that has any room at all.
 _PIECE = 1000
+
+
+def _is_full(stream: TextIO) -> bool:
+    """Whether it has a descriptor, on which no room comes within a moment."""
+    poller = select.poll()
+    try:
+        poller.register(stream, select.POLLOUT)
+    except (OSError, TypeError):
+        return False
+    return not poller.poll(250)
 
 
 class _Connection:
@@ -43,7 +53,7 @@ class _Connection:
         start = 0
         while start < len(text):
             stream = sys.stderr
-            if stream is sys.__stderr__ and not select.select([], [2], [], 0.25)[1]:
+            if _is_full(stream):
                 if self._closed:
                     return
                 continue

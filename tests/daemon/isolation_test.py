@@ -1,5 +1,6 @@
 """One client, actor or graph that misbehaves, or merely is large, harms no other."""
 
+import json
 import multiprocessing
 import os
 import signal
@@ -9,6 +10,7 @@ import sys
 import threading
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -86,7 +88,7 @@ def test_a_graph_compiles_while_another_graphs_actors_are_being_started(daemon, 
 
 def test_callers_of_a_full_graph_are_served_in_the_order_in_which_they_came(daemon, tmp_path):
     daglane.init(daemon.address)
-    probe = Probe.remote()
+    probe = Probe.options(name="probe", lifetime="detached").remote()
     with daglane.dag.InputNode() as x:
         output = probe.keep.bind(probe.gate.bind(x))
     output.compile(name="g", lifetime="detached", max_inflight=1)
@@ -168,7 +170,7 @@ for number in range(300):
 )
 def test_ctrl_c_ends_a_client_whose_daemon_is_frozen(daemon, waiting):
     code = f"""
-probe, graph = Probe.remote(), graph_of()
+probe, graph = Probe.remote(), graph_of("echo")
 print(probe.echo.remote(1).get(), flush=True)
 sys.stdin.readline()
 print(flush=True)
@@ -190,8 +192,10 @@ print(flush=True)
     eventually(lambda: not any(daemon.listing().values()))
 
 
-def test_a_python_client_exits_though_its_standard_error_is_full(daemon):
-    code = "Probe.remote().apply.remote(print, 'line\\n' * 100_000).get(); daglane.shutdown()"
+@pytest.mark.parametrize("stream", ["sys.stderr", "open(2, 'w', closefd=False)"])
+def test_a_python_client_exits_though_its_standard_error_is_full(daemon, stream):
+    code = f"sys.stderr = {stream}\n"
+    code += "Probe.remote().apply.remote(print, 'line\\n' * 100_000).get(); daglane.shutdown()"
     with client(daemon, code, stderr=subprocess.PIPE) as process:
         assert process.wait(PATIENCE) == 0
         assert ") line\n" in process.stderr.read()
@@ -213,3 +217,25 @@ def test_inputs_come_from_a_standard_input_that_is_a_socket(tmp_path):
         threading.Timer(0.1, ours.shutdown, [socket.SHUT_WR]).start()
         done = cli("run", one_call(tmp_path, "Echo"), "--inputs=-", "--json", stdin=theirs)
     assert json_lines(done) == [{"y": 1}, {"y": 2}]
+
+
+def test_a_stream_through_another_node_runs_no_further_ahead_than_max_inflight(cluster):
+    probe = Probe.options(name="p", node="n1", lifetime="detached").remote()
+    publish = """
+with daglane.dag.InputNode() as x:
+    p = daglane.get_actor("p")
+    p.apply.bind(bytes, p.keep.bind(x)).compile(name="g", lifetime="detached", max_inflight=2)
+"""
+    with client(SimpleNamespace(address=cluster.socket(1)), publish) as publisher:
+        assert publisher.wait(PATIENCE) == 0
+    # Its output is never read, so it soon stops reading the responses.
+    target = cluster.socket(0).replace("unix:", "unix://")
+    command = ["grpcurl", "-plaintext", "-d", "@", target, "daglane.v1.Daglane/ExecuteStream"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as stalled:
+        request = {"graph": "g", "inputs": {"input": {"int_value": 3 << 20}}}
+        stalled.stdin.write(json.dumps(request).encode() * 100)
+        stalled.stdin.close()
+        eventually(lambda: probe.state.remote("kept").get(PATIENCE))
+        counts = [len(probe.state.remote("kept").get(PATIENCE)) for _ in range(1000)]
+        stalled.kill()
+    assert counts[-1] < 20

@@ -15,6 +15,8 @@ from tests.support import programs
 from tests.support.actors import Probe
 from tests.support.programs import PATIENCE, Daemon, eventually, one_call
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*is not detached")
+
 TIME = r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{3}Z"
 
 
@@ -135,3 +137,16 @@ def test_a_log_that_nobody_reads_holds_up_nothing(sockets):
     daglane.shutdown()
     assert daemon.stop() == 0
     daemon.process.stderr.close()
+
+
+def test_a_published_graphs_long_wait_is_logged(sockets, tmp_path):
+    def wait(daemon):
+        daemon("submit", one_call(tmp_path, "Gate", options={"long_wait_seconds": 0.01}))
+        daglane.init(daemon.address)
+        ref = daglane.get_graph("g").execute(str(tmp_path / "gate"))
+        eventually(lambda: "long wait" in (sockets / "log").read_text())
+        (tmp_path / "gate").touch()
+        ref.get(PATIENCE)
+
+    line = next(each for each in logged(sockets, wait) if "long wait" in each)
+    assert "still waiting after 0.01 s for 'y' of execution 0, from task 'y'" in line

@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import subprocess
 
 import numpy as np
 import pytest
@@ -10,13 +9,14 @@ import pytest
 import daglane
 from tests.endurance.holdings import descriptors, resident_kib, threads
 from tests.support.actors import Probe
-from tests.support.programs import PATIENCE, PROBE, Daemon, eventually, one_call
+from tests.support.programs import PATIENCE, PROBE, Daemon, eventually, one_call, run, started
 
 
 def echo_on(actor, **options):
     return actor.Echo.bind(daglane.dag.InputNode()).compile(**options)
 
 
+@pytest.mark.filterwarnings("ignore:.*is not detached")
 @pytest.mark.parametrize("node", ["n0", "n1"])
 def test_threads_do_not_grow_with_graphs_actors_or_streams(cluster, node):
     pids = [os.getpid(), *(daemon.process.pid for daemon in cluster.daemons[:2])]
@@ -64,34 +64,45 @@ def test_the_daemon_returns_memory_after_a_burst(daemon):
     eventually(lambda: resident_kib(daemon.process.pid) < before + 20_000)
 
 
+# The limit counts all of a user's threads, so the daemon gets a user to itself.
+AS_OWN_USER = [
+    *("setpriv", "--reuid=54321", "--regid=54321", "--clear-groups"),
+    *("--securebits=+no_setuid_fixup", "--inh-caps=+dac_override", "--ambient-caps=+dac_override"),
+]
+changes_user = pytest.mark.skipif(
+    os.geteuid() != 0 or not shutil.which("setpriv"), reason="it changes user"
+)
+
+
 @pytest.mark.measures_memory
-@pytest.mark.skipif(os.geteuid() != 0 or not shutil.which("setpriv"), reason="it changes user")
-def test_a_shortage_of_threads_fails_only_what_needed_one(sockets, tmp_path):
-    # The limit counts all of a user's threads, so the daemon gets a user to itself.
-    user = [
-        *("setpriv", "--reuid=54321", "--regid=54321", "--clear-groups"),
-        *("--securebits=+no_setuid_fixup", "--inh-caps=+dac_override"),
-        "--ambient-caps=+dac_override",
-    ]
-    path = one_call(tmp_path, "Echo")
-    outcomes = set()
+@changes_user
+def test_a_daemon_that_is_short_of_threads_says_so_or_starts(sockets):
     for limit in range(1, 80):
-        command = ["prlimit", f"--nproc={limit}", *user, "daglaned", "--exit-with-stdin"]
-        address = f"unix:{sockets}/{limit}.sock"
-        pipes = {"stdin": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-        with subprocess.Popen([*command, "--listen", address], **pipes) as daemon:
-            if "is listening" not in (said := daemon.stderr.readline()):
-                assert (daemon.wait(PATIENCE), "`ulimit -u`" in said) == (1, True), said
-                outcomes.add("the daemon refused to start")
-                continue
-            run = ["daglane", "run", path, "--input", "x=1", "--address", address]
-            done = subprocess.run(
-                run, capture_output=True, text=True, timeout=PATIENCE, check=False
-            )
-            assert done.stdout == "y = 1\n" or "`ulimit -u`" in done.stderr, done.stderr
-            outcomes.add("the request failed" if done.returncode else "it worked")
-            daemon.stdin.close()
-            assert daemon.wait(PATIENCE) == 0
+        command = ["prlimit", f"--nproc={limit}", *AS_OWN_USER, "daglaned", "--exit-with-stdin"]
+        done = run(*command, f"--listen=unix:{sockets}/d.sock", input="", status=None)
         if done.returncode == 0:
             break
-    assert outcomes == {"the daemon refused to start", "the request failed", "it worked"}
+        assert (done.returncode, "`ulimit -u`" in done.stderr) == (1, True), done.stderr
+    assert (limit > 1, done.returncode) == (True, 0)
+
+
+@pytest.mark.measures_memory
+@changes_user
+def test_a_shortage_of_threads_fails_only_the_request_that_needed_one(sockets, tmp_path):
+    daemon = Daemon(sockets, f"--listen=unix:{sockets}/d.sock", within=AS_OWN_USER)
+    daemon("submit", one_call(tmp_path, "Echo", name="kept"))
+    pid, path = daemon.process.pid, one_call(tmp_path, "Echo")
+    # Those of the daemon and the kept graph's worker.
+    in_use = sum(threads(each) for each in started())
+    failures = []
+    for limit in range(in_use - 2, in_use + 20):
+        run(*AS_OWN_USER, "prlimit", f"--pid={pid}", f"--nproc={limit}:")
+        assert daemon("exec", "kept", "--input", "x=1").stdout == "y = 1\n"
+        done = daemon("run", path, "--input", "x=1", status=None)
+        if done.returncode == 0:
+            break
+        failures.append(done.stderr)
+    assert done.stdout == "y = 1\n"
+    assert failures
+    assert all("`ulimit -u`" in each for each in failures), failures
+    assert daemon.stop() == 0

@@ -5,6 +5,8 @@ import resource
 import subprocess
 import sys
 
+import pytest
+
 import daglane
 from tests.endurance.holdings import descriptors, mappings, resident_kib, threads
 from tests.support.programs import PATIENCE, PROBE, ROOT, eventually, one_call, started
@@ -92,6 +94,7 @@ def test_100_graphs_and_32_clients_share_a_daemon(daemon, monkeypatch):
     assert [client.wait(PATIENCE) for client in clients] == [0] * 32
 
 
+@pytest.mark.filterwarnings("ignore:.*is not detached")
 def test_many_graphs_actors_and_streams_need_no_more_threads(daemon):
     """Each published graph's handle has a gRPC stream, and so has each actor's."""
     resource.setrlimit(resource.RLIMIT_NOFILE, [resource.getrlimit(resource.RLIMIT_NOFILE)[1]] * 2)

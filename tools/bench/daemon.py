@@ -30,7 +30,7 @@ def echo_beside(idle_graphs: int) -> Figures:
 
 
 def start_actors(folder: Path, address: str, while_compiling: bool) -> Figures:
-    """How long another client takes to start 250 actors, and this one's slowest compile meanwhile."""
+    """How long another client takes to start 250 actors, and this one's slowest compile."""
     tasks = [
         {"name": f"t{i}", "actor": f"a{i}", "op": "identity", "args": ["x"]} for i in range(250)
     ]

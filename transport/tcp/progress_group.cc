@@ -61,35 +61,48 @@ class ProgressGroup::Thread {
     const absl::MutexLock lock(mutex_);
     epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, group.watch_->fd(), nullptr);
     groups_.erase(&group);
-    napping_.erase(&group);
+    const auto has_left = [&]() ABSL_SHARED_LOCKS_REQUIRED(mutex_) { return running_ != &group; };
+    mutex_.Await(absl::Condition(&has_left));
   }
 
  private:
   void Run() {
     Events events{};
     Deadline next_tick;
-    for (int timeout = -1;;) {
-      const std::span ready = AwaitEvents(epoll_.get(), events, timeout);
-      const absl::MutexLock lock(mutex_);
+    // The groups that want to be run again within a millisecond.
+    std::set<ProgressGroup*> napping;
+    while (true) {
+      const std::span ready = AwaitEvents(epoll_.get(), events, napping.empty() ? -1 : 1);
       if (const Deadline now = Clock::now(); now >= next_tick) {
         next_tick = now + std::chrono::milliseconds(1);
-        std::erase_if(napping_, [](ProgressGroup* group) { return !group->MakeProgress(); });
+        std::erase_if(napping, [this](ProgressGroup* group) { return !RunUnlessRemoved(group); });
       }
       for (const epoll_event& event : ready) {
         auto* group = static_cast<ProgressGroup*>(event.data.ptr);
         if (group == nullptr) return;
-        if (groups_.contains(group) && group->MakeProgress()) napping_.insert(group);
+        if (RunUnlessRemoved(group)) napping.insert(group);
       }
-      timeout = napping_.empty() ? -1 : 1;
     }
+  }
+
+  // It does without the mutex meanwhile, so that other groups can come and go.
+  bool RunUnlessRemoved(ProgressGroup* group) {
+    {
+      const absl::MutexLock lock(mutex_);
+      if (!groups_.contains(group)) return false;
+      running_ = group;
+    }
+    const bool naps = group->MakeProgress();
+    const absl::MutexLock lock(mutex_);
+    running_ = nullptr;
+    return naps;
   }
 
   const UniqueFd epoll_;
   const UniqueFd stop_;
   absl::Mutex mutex_;
   std::set<ProgressGroup*> groups_ ABSL_GUARDED_BY(mutex_);
-  // Those that want to be run again within a millisecond.
-  std::set<ProgressGroup*> napping_ ABSL_GUARDED_BY(mutex_);
+  const ProgressGroup* running_ ABSL_GUARDED_BY(mutex_) = nullptr;
   std::jthread thread_;
 };
 

@@ -31,12 +31,14 @@ class Inbound final : public SocketTask {
     polled_ = true;
     // Sending credit takes as long as sending a value, so it is put off until there is nothing else
     // to do, unless the writer is running short or nobody would come back to it.
-    if (!Receive() || !napping_ || credit_ <= options_.depth / 2) Grant();
+    int reads_left = kReadsPerTurn;
+    if (!Receive(reads_left) || !napping_ || credit_ <= options_.depth / 2) Grant();
   }
 
   Next MakeProgress() override {
     const std::scoped_lock lock(mutex_);
-    while (Receive()) Grant();
+    int reads_left = kReadsPerTurn;
+    while (Receive(reads_left)) Grant();
     Grant();
     // While the owner is polling, waking for every value would only take its core.
     const Doorbell* sole = options_.sole_reader.get();
@@ -46,6 +48,9 @@ class Inbound final : public SocketTask {
   }
 
  private:
+  // The socket stays readable after this many, so the rest is read in a later turn.
+  static constexpr int kReadsPerTurn = 16;
+
   // The value that is arriving.
   struct Arrival {
     FrameSize size;
@@ -57,9 +62,9 @@ class Inbound final : public SocketTask {
   };
 
   // Reads until a value has landed, and says whether one has.
-  bool Receive() {
+  bool Receive(int& reads_left) {
     while (!Unstage()) {
-      if (stalled_ || ended_ || !ReadSocket()) return false;
+      if (stalled_ || ended_ || reads_left-- == 0 || !ReadSocket()) return false;
     }
     return true;
   }
