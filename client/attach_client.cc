@@ -187,7 +187,7 @@ Async<> AttachClient::Drain(Graph& graph, Value refusal) {
 Async<> AttachClient::PingWhileGraphsSpanNodes() {
   const auto graphs = std::views::values(graphs_);
   const v1::PingRequest ping;
-  // One miss may mean only that this process was paused.
+  // It takes two missed pings, since one may mean only that this process was paused.
   for (int misses = 0;;) {
     co_await graph_added_.Until([&] { return std::ranges::any_of(graphs, &Graph::NeedsPings); });
     if (misses == 0) co_await Sleep(ping_interval_);

@@ -15,9 +15,9 @@ absl::StatusOr<std::unique_ptr<PrivateDaemon>> PrivateDaemon::Start() {
   links.second = {};
   std::unique_ptr<PrivateDaemon> daemon(
       new PrivateDaemon(std::move(process), std::move(links.first)));
-  const ControlSocket& lifeline = daemon->lifeline_;
-  if (AwaitReadable(lifeline.fd(), std::chrono::seconds(30))) {
-    if (absl::StatusOr<Frame> ready = lifeline.Receive(); ready.ok()) {
+  const ControlSocket& control = daemon->control_;
+  if (AwaitReadable(control.fd(), std::chrono::seconds(30))) {
+    if (absl::StatusOr<Frame> ready = control.Receive(); ready.ok()) {
       daemon->socket_path_ = std::move(ready->message);
       return daemon;
     }
@@ -26,10 +26,10 @@ absl::StatusOr<std::unique_ptr<PrivateDaemon>> PrivateDaemon::Start() {
 }
 
 PrivateDaemon::~PrivateDaemon() {
-  lifeline_.FinishSending();
+  control_.FinishSending();
   AwaitReadable(process_.exit_fd(), 3 * kExitGrace);
   process_.Reap();
-  // It removes these itself, unless it was killed.
+  // The daemon removes its socket and folder itself, unless it was killed.
   if (socket_path_.empty()) return;
   std::error_code ignored;
   std::filesystem::remove(socket_path_, ignored);

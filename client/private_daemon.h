@@ -24,12 +24,12 @@ class PrivateDaemon {
   const std::string& socket_path() const { return socket_path_; }
 
  private:
-  PrivateDaemon(ChildProcess process, ControlSocket lifeline)
-      : process_(std::move(process)), lifeline_(std::move(lifeline)) {}
+  PrivateDaemon(ChildProcess process, ControlSocket control)
+      : process_(std::move(process)), control_(std::move(control)) {}
 
   ChildProcess process_;
   // It sends its socket's path over this when it is ready, and exits when this ends.
-  ControlSocket lifeline_;
+  ControlSocket control_;
   std::string socket_path_;
 };
 

@@ -137,7 +137,9 @@ class ChannelBackend final : public FeederBackend {
   void Start() {
     const Value ticket = member_ ? member_->TakeTicket() : Value();
     for (ChannelWriter* writer : starts_) {
-      // A null always fits. Out of turn is better than never.
+      // If there is no memory for the ticket, a null is sent in its place, which always fits. The
+      // actor then runs this execution without waiting for other graphs. With no value at all, it
+      // would wait for ever.
       if (!writer->Write(ticket).ok()) writer->Write({}).IgnoreError();
     }
   }

@@ -144,7 +144,7 @@ absl::Status RunWorker(const ActorLoader& load, std::vector<std::string> python_
   // The command queue's thread uses these until the process ends.
   static const absl::NoDestructor<ControlSocket> kLink(UniqueFd{kParentFd});
   absl::StatusOr<Frame> received = kLink->Receive();
-  // It was stopped while it waited to be restarted.
+  // The daemon has stopped this worker during a restart's back-off, before any command.
   if (absl::IsUnavailable(received.status())) return absl::OkStatus();
   ASSIGN_OR_RETURN(Frame first, std::move(received));
   internal::Command command;
@@ -182,7 +182,8 @@ absl::Status RunWorker(const ActorLoader& load, std::vector<std::string> python_
   command = {};
   first = {};
   if (commands->Answer(ToErrorValue(constructed)) && constructed.ok()) worker.Serve();
-  // So that the process ends, even if a constructor that failed has left a thread behind.
+  // Closing the socket makes the command thread end the process, even if a constructor that failed
+  // has left a thread behind.
   kLink->Shutdown();
   return absl::OkStatus();
 }

@@ -37,7 +37,8 @@ bool IsSource(const fs::path& file) { return file.extension() == ".py"; }
 bool IsWanted(const std::string& folder_name, FileManifest::Contents contents) {
   if (folder_name == ".git" || folder_name == "__pycache__") return false;
   if (contents == FileManifest::Contents::kEverything) return true;
-  // No module's name has these characters. Each node has its own Daglane.
+  // A folder whose name has one of these characters cannot be imported. Daglane's own package is
+  // left out too, because each node has it installed.
   return folder_name.find_first_of(".- ") == std::string::npos && folder_name != "daglane";
 }
 

@@ -40,7 +40,7 @@ void Tracer::Run(const std::stop_token& stop) {
 
 absl::StatusOr<uint64_t> Tracer::Stop() {
   std::call_once(stopped_, [this] {
-    // It never started.
+    // Start failed before it made the thread.
     if (!thread_.joinable()) return;
     thread_ = {};
     outcome_ = file_.Finish();

@@ -55,7 +55,7 @@ class SharedCopy {
 
  private:
   void StartHelper() {
-    // The program's signals are none of its business.
+    // The helper blocks all signals, so that they go to the program's own threads.
     sigset_t all;
     sigset_t before;
     sigfillset(&all);

@@ -6,7 +6,7 @@
 
 namespace daglane::client {
 
-// Irons out what editors do to a file, and the ways in which JSON is not YAML.
+// Undoes what editors add to a file, and rewrites the parts of JSON that are not valid YAML.
 std::string NormaliseYaml(std::string_view text);
 
 // A sentence on what pasting or an editor may have left at or just before a line, which counts from

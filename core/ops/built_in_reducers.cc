@@ -60,7 +60,7 @@ Value MapLeaves(const Value& value, const Leaf& leaf) {
   return Zip(value, value, [&](const Value& each, const Value& /*same*/) { return leaf(each); });
 }
 
-// As a number if `model` is one, and otherwise with its flavor.
+// As a number if `model` is one, and otherwise with its Python type.
 Value Like(const Value& model, const Tensor& tensor) {
   if (!model.is_tensor()) return PlainNumber(tensor);
   return WithPythonType(tensor,
@@ -213,7 +213,8 @@ class Histogram final : public ElementWise {
   Tensor edges_;
 };
 
-// An update is a list of [rank, latest value], sorted by rank. A null says nothing.
+// An update is a list of [rank, latest value], sorted by rank. A null input leaves its rank's entry
+// as it was.
 class LowWatermark final : public Reducer {
  public:
   Value Lift(int64_t rank, Value value) override {

@@ -18,7 +18,7 @@ class ControlDispatcher {
 
   // The call finishes with the status that `serve` returns.
   template <class Request, class Response>
-  RpcHandler Stream(rpc::Method<Request, Response> method, Serve serve) {
+  RpcHandler Stream(rpc::Method<Request, Response> method, const Serve& serve) {
     return {method.path, [start = start_, end = end_, serve](const ServerCallPtr& call) {
               start(call, serve);
               call->WhenOver([end, call] { end(call); });

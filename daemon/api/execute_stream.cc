@@ -87,7 +87,7 @@ class ExecuteStream : public std::enable_shared_from_this<ExecuteStream> {
   }
 
   // The call finishes with `status` once the requests so far have been answered.
-  void EndRequests(absl::Status status) {
+  void EndRequests(const absl::Status& status) {
     absl::ReleasableMutexLock lock(mutex_);
     final_status_ = status;
     if (!entries_.empty()) return;

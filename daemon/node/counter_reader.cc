@@ -155,7 +155,7 @@ absl::Status CounterReader::StartTracing() {
     }
     has_rings_ = true;
   }
-  // What is left is from a tracer that went away.
+  // Events that are still in the buffers are from an earlier tracer, so they are dropped.
   for (size_t index = 0; ReadTick() >= traced_until_ && index < processes_.size(); ++index) {
     ProcessCounters& process_counters = shared_counters_->processes()[index];
     process_counters.taken.set(process_counters.recorded.get());

@@ -165,7 +165,7 @@ nb::object BorrowOutput(const std::vector<int64_t>& shape, std::string_view dtyp
   const auto* facts = std::ranges::find(detail::kDTypes, dtype, &detail::DTypeFacts::name);
   if (facts == detail::kDTypes.end())
     Check(BadArgument("there is no tensor dtype ", Quote(dtype), "."));
-  // No channel is waiting for it, so PyTorch's own memory will do.
+  // An actor without a GPU has no GPU channel to borrow from, so PyTorch allocates the tensor.
   if (on_gpu && current_call->gpu == nullptr) return nb::none();
   Value tensor = Value::Adopt((on_gpu ? current_call->gpu->borrow : current_call->borrow)(
       current_call, result, static_cast<uint8_t>(facts - detail::kDTypes.begin()), shape.data(),

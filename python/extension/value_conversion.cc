@@ -124,7 +124,7 @@ bool Packer::TryPack(nb::handle object, int depth, Value& out) {
   } else if (PyUnicode_CheckExact(raw)) {
     Py_ssize_t size = 0;
     const char* text = PyUnicode_AsUTF8AndSize(raw, &size);
-    // It has a lone surrogate.
+    // A string with a lone surrogate is not valid UTF-8, so it is pickled.
     if (text == nullptr) return PyErr_Clear(), false;
     out = std::string_view(text, size);
   } else if (PyFloat_CheckExact(raw)) {
@@ -184,7 +184,7 @@ bool Packer::TryPackArray(nb::handle object, Value& out) {
 
 Value Packer::Pickle(nb::handle object) {
   static nb::handle pickle;
-  // It offers each array that it meets, and we say whether we have taken it.
+  // The pickler calls `take` with each object that it meets, and leaves out those that are taken.
   std::vector<Value> parts(1);
   const nb::object take = nb::cpp_function([&](nb::handle array) {
     Value tensor;

@@ -108,7 +108,8 @@ class Grower {
 
 }  // namespace
 
-absl::Status GrowFolds(ValidatedGraph& graph, const Environment& /*environment*/, v1::Plan& plan) {
+absl::Status BuildReductionTrees(ValidatedGraph& graph, const Environment& /*environment*/,
+                                 v1::Plan& plan) {
   Grower grower(graph, plan);
   for (GraphTask& task : graph.tasks) {
     if (task.fold) RETURN_IF_ERROR(grower.Grow(task));

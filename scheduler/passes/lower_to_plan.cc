@@ -45,8 +45,8 @@ void AddTask(const GraphTask& task, v1::PlannedTask& out) {
 
 }  // namespace
 
-absl::Status Outline(const ValidatedGraph& graph, const Environment& /*environment*/,
-                     v1::Plan& plan) {
+absl::Status LowerToPlan(const ValidatedGraph& graph, const Environment& /*environment*/,
+                         v1::Plan& plan) {
   plan.set_name(graph.def->name());
   for (const GraphValue& value : graph.values) AddValue(value, *plan.add_values());
   for (const GraphTask& task : graph.tasks) AddTask(task, *plan.add_tasks());

@@ -21,13 +21,15 @@ absl::Status Shard(ValidatedGraph& graph, const Environment& environment, v1::Pl
 absl::Status PlaceOps(ValidatedGraph& graph, const Environment& environment, v1::Plan& plan);
 
 // A fold whose arguments are on several nodes becomes a tree.
-absl::Status GrowFolds(ValidatedGraph& graph, const Environment& environment, v1::Plan& plan);
+absl::Status BuildReductionTrees(ValidatedGraph& graph, const Environment& environment,
+                                 v1::Plan& plan);
 
 // Built-in ops are gathered into partitions, and the element-wise ones in those into chains.
 absl::Status Fuse(ValidatedGraph& graph, const Environment& environment, v1::Plan& plan);
 
 // The values, tasks, inputs, outputs and options, which need no decisions.
-absl::Status Outline(const ValidatedGraph& graph, const Environment& environment, v1::Plan& plan);
+absl::Status LowerToPlan(const ValidatedGraph& graph, const Environment& environment,
+                         v1::Plan& plan);
 
 // The edges, each with its transport and the reason for it.
 absl::Status ResolveTransports(const ValidatedGraph& graph, const Environment& environment,

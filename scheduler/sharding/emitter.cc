@@ -76,7 +76,8 @@ class Emitter {
     return layout.ToString(problem_.variables[variable].type.shape.size());
   }
 
-  // The values of a variable in a layout that it did not have. Some were declared with the graph.
+  // Returns the values that hold a variable under a new sharding. They are added to the graph
+  // unless it has declared them.
   const Shards& Declare(int variable, const ShardingSpec& layout) {
     const Variable& facts = problem_.variables[variable];
     const int whole = mesh_problem_.values[variable];

@@ -85,7 +85,8 @@ absl::Status TypeCollective(std::span<const GraphTask> ranks, ValidatedGraph& gr
   const absl::StatusOr<ValueType> type = collective.ResultType(common);
   if (!type.ok()) return refuse(type.status().message());
   for (const GraphTask& rank : ranks) {
-    // A plain number stays one. From an unknown kind of value, the result could be either.
+    // A collective of plain numbers gives a plain number, not a tensor. So the result's type is set
+    // only if the input is known to be a tensor.
     const ValueType& given = graph.values[rank.args[0]].type;
     if (!given.plain && (given.dtype || type->shape != Shape()))
       graph.values[rank.first_result].type = *type;

@@ -223,7 +223,7 @@ class ProgramChecker {
 
 }  // namespace
 
-absl::Status VerifyOutline(const v1::Plan& plan) {
+absl::Status VerifyLowering(const v1::Plan& plan) {
   auto all_values = [&](const auto& list) {
     return std::ranges::all_of(list, [&](int value) { return Below(value, plan.values_size()); });
   };
@@ -358,7 +358,7 @@ absl::Status VerifySizes(const v1::Plan& plan) {
 }
 
 absl::Status VerifyPlan(const v1::Plan& plan) {
-  for (const auto check : {VerifyOutline, VerifyPlacement, VerifyShardings, VerifyEdges,
+  for (const auto check : {VerifyLowering, VerifyPlacement, VerifyShardings, VerifyEdges,
                            VerifyChannels, VerifyGroups, VerifyPrograms, VerifySizes}) {
     RETURN_IF_ERROR(check(plan));
   }

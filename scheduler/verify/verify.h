@@ -8,7 +8,7 @@
 namespace daglane::scheduler {
 
 // Every position is in range, and each value has at most one maker.
-absl::Status VerifyOutline(const v1::Plan& plan);
+absl::Status VerifyLowering(const v1::Plan& plan);
 
 // Every actor has a node, and no GPU is given out more than whole.
 absl::Status VerifyPlacement(const v1::Plan& plan);

@@ -180,7 +180,7 @@ class Parser {
 
     CLI::App& doctor =
         Add("doctor", RunDoctor,
-            "Check each node's limits, workers, GPUs and peers, and say what to mend.");
+            "Check each node's limits, workers, GPUs and peers, and say what to fix.");
     doctor.add_flag("--json", flags_.json, "Print one JSON object.");
     AddAddress(doctor, "a plain `daglaned` if one is running, or else a private daemon");
   }

@@ -100,7 +100,8 @@ void Unpack(std::span<const TensorDescription> descriptions, CUdeviceptr slot,
 }
 
 absl::Status CopyRuns(Runs to, Runs from, size_t bytes, size_t count) {
-  // The driver's copies of several runs take no larger pitch. Runs so far apart are few.
+  // The driver's 2D copy takes no larger pitch. With one that large there are few runs, so each is
+  // copied on its own.
   constexpr size_t kLargestPitch = std::numeric_limits<int32_t>::max();
   if (count == 1 || std::max(to.pitch, from.pitch) > kLargestPitch) {
     for (size_t run = 0; run < count; ++run) {

@@ -31,7 +31,7 @@ class Receiver final : public TensorReceiver {
     const bool may_view = table_->has_spare();
     const absl::Status taken = TakeBlocks(note_.blocks);
     const SharedBlock* block = blocks_[note_.slot].get();
-    // It ends with this call, unless the tensors view the slot.
+    // The lease ends with this call, unless the tensors view the slot.
     const auto lease = Pooled<Lease>::Make(table_, note_.slot, blocks_[note_.slot], note_.number);
     RETURN_IF_ERROR(taken);
     ASSIGN_OR_RETURN(const size_t bytes, cuda::PackedSize(descriptions));

@@ -52,8 +52,8 @@ class Receiver final : public TensorReceiver {
     return posted.ok() ? posted : rank_.Fail(posted);
   }
 
-  // If this rank was aborted, it may have skipped the value and still taken the trailer. So that is
-  // asked second.
+  // If this rank was aborted, it may have skipped the value and still taken the trailer. So the
+  // failure is checked after the trailer.
   bool Arrived() const override { return trailer() == expected_trailer_ && !rank_.has_failed(); }
 
   absl::Status Finish(std::span<const TensorDescription> descriptions,
@@ -61,7 +61,8 @@ class Receiver final : public TensorReceiver {
     const auto lease = Pooled<Lease>::Make(std::move(arriving_));
     const Slot& slot = *lease->slot();
     cuda::Unpack(descriptions, slot.memory.address(), lease.object(), /*read_only=*/false, tensors);
-    // It has passed, but the driver's pool knows only of the order that events give.
+    // The transfer has finished, but the driver's memory pool knows that only if the stream waits
+    // for its event.
     return slot.transferred.Precede(TheDevice().compute);
   }
 

@@ -61,7 +61,7 @@ absl::StatusOr<std::shared_ptr<Slot>> Slots::NewSlot(size_t bytes) const {
   ASSIGN_OR_RETURN(cuda::Event computed, cuda::Event::Create());
   ASSIGN_OR_RETURN(cuda::Event transferred, cuda::Event::Create());
   ASSIGN_OR_RETURN(cuda::Buffer memory, cuda::Buffer::Allocate(bytes, filler_));
-  // So that it is not freed before it has been allocated.
+  // The compute stream frees the memory, so it must first wait for the stream that allocated it.
   if (filler_ != cuda::TheDevice().compute) RETURN_IF_ERROR(transferred.Record(filler_));
   return std::make_shared<Slot>(std::move(memory), std::move(computed), std::move(transferred));
 }

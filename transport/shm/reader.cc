@@ -64,7 +64,7 @@ class Reader final : public ChannelReader {
     const uint32_t slot = reference.slot;
     if (slot >= segment_.holders().size()) return Damaged();
     const bool may_view = lender_->has_spare();
-    // It ends with this call, unless the value views the slot.
+    // The lease ends with this call, unless the value views the slot.
     const Pooled<Lease> lease = Pooled<Lease>::Make(lender_, slot);
     if (reference.shared != 0 || segment_.geometry().num_readers > 1) {
       lease.object()->flags = DAGLANE_OBJECT_READ_ONLY;

@@ -39,7 +39,7 @@ class ProgressGroup::Thread {
     ASSIGN_OR_RETURN(UniqueFd stop, OwnFd(eventfd(0, EFD_CLOEXEC), kWhat));
     epoll_event event{.events = EPOLLIN, .data = {.ptr = nullptr}};
     if (epoll_ctl(epoll.get(), EPOLL_CTL_ADD, stop.get(), &event) != 0) return SystemError(kWhat);
-    const auto thread = std::make_shared<Thread>(std::move(epoll), std::move(stop));
+    auto thread = std::make_shared<Thread>(std::move(epoll), std::move(stop));
     ASSIGN_OR_RETURN(thread->thread_, StartThread("daglane-tcp", &Thread::Run, thread.get()));
     *running = thread;
     return thread;

@@ -113,7 +113,8 @@ class Inbound final : public SocketTask {
     return true;
   }
 
-  // Keeps the writer able to fill the channel to its depth. The spare slots make it a batch.
+  // Keeps the writer able to fill the channel to its depth. The spare slots let one message grant
+  // several values.
   void Grant() {
     if (options_.flow == Flow::kFree || ended_ || credit_ >= options_.depth) return;
     static constexpr std::array<char, 256> kCredit{};

@@ -104,7 +104,7 @@ class CppActor final : public Actor {
 // It is never closed, since a thread that the actor started may be running its code.
 void* OpenLibrary(const std::string& path) {
   if (void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL)) return library;
-  // One that was linked by a C compiler expects to find a C++ runtime in the process.
+  // A library that was linked by a C compiler expects to find a C++ runtime in the process.
   dlopen(kSystemCppRuntime, RTLD_NOW | RTLD_GLOBAL);
   return dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
 }

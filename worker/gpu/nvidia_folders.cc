@@ -15,7 +15,7 @@ std::vector<std::string> NvidiaFolders(std::span<const std::string> python_paths
     for (const char* package : {"nvidia/nccl", "nvidia/cu13", "nvidia/cublas", "torch"})
       folders.push_back(absl::StrCat(entry, "/", package, "/lib"));
   }
-  // That is where a conda environment has them.
+  // A conda environment has NVIDIA's libraries in its own lib folder.
   folders.push_back(python_paths[0] + "/lib");
   return folders;
 }
