@@ -9,6 +9,7 @@ dependencies:
   - pytorch-cpu=2.13.0
   - transformers=5.17.0
   - cloudpickle=3.1.2
+  - pydantic=2.14.1
   - pytest=9.1.1
   - pip
   - pip:

@@ -1,5 +1,6 @@
 #include "feeder/execution.h"
 
+#include "core/value/packed_list.h"
 #include "feeder/feeder.h"
 
 namespace daglane::client {
@@ -34,7 +35,8 @@ bool Execution::WaitToFetch(size_t output, Deadline deadline) {
 
 Value Execution::Get(size_t output) {
   WaitToFetch(output, kNever);
-  return outputs()[output].value;
+  const Value& value = outputs()[output].value;
+  return HasPackedList(value) ? ExpandPackedLists(value) : value;
 }
 
 void Execution::Cancel() { feeder_->Cancel(number_); }

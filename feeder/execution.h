@@ -40,7 +40,7 @@ class Execution {
   void Cancel();
 
   // Get in two steps, for a caller that fetches an output once, and would like to be its only
-  // holder.
+  // holder. Unlike Get, it leaves lists packed.
   bool WaitToFetch(size_t output, Deadline deadline);
   Value Take(size_t output);
 

@@ -8,6 +8,7 @@
 #include "core/value/convert.h"
 #include "core/value/error_value.h"
 #include "core/value/memory_location.h"
+#include "core/value/packed_list.h"
 #include "core/value/proto_codec.h"
 #include "daglane/v1/plan.pb.h"
 
@@ -24,6 +25,8 @@ absl::StatusOr<size_t> Find(const std::vector<Item>& items, std::string_view nam
 }
 
 absl::Status ConformOne(const Signature::Input& input, Value& value) {
+  value = ExpandPackedLists(value);
+  RETURN_IF_ERROR(ToStatus(value));
   if (input.type.dtype && (value.kind() == Value::Kind::kList || ValueType::Of(value).plain)) {
     absl::StatusOr<Tensor> tensor = TensorFromNumbers(value, input.type.dtype);
     if (!tensor.ok()) return Within("the input " + Quote(input.name), tensor.status());

@@ -11,6 +11,7 @@
 #include "core/value/element_types.h"
 #include "core/value/error_value.h"
 #include "core/value/memory_location.h"
+#include "core/value/packed_list.h"
 
 namespace daglane {
 namespace {
@@ -35,6 +36,10 @@ class ProtoWriter {
       RETURN_IF_ERROR(Write(value, 0, &inner));
       out->set_nested(inner.SerializeAsString());
       return absl::OkStatus();
+    }
+    if (IsPackedList(value)) {
+      const Value expanded = ExpandPackedLists(value);
+      return IsError(expanded) ? ToStatus(expanded) : Write(expanded, depth, out);
     }
     if (IsOnGpu(value))
       return BadArgument("a tensor is on the GPU, and must be copied from it first");

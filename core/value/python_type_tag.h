@@ -6,15 +6,17 @@
 
 namespace daglane {
 
-// The numbers are those of v1.Value.Flavor.
+// The numbers are those of v1.Value.Flavor, which lacks the last.
 enum class PythonType : uint8_t {
   kPlain,
   kTuple,
-  // A list of a pickle's bytes, and then the arrays that it leaves out.
+  // A list of a pickle's bytes, and then the arrays and definitions that it leaves out.
   kPickled,
   kNumpyScalar,
   kTorch,
   kTorchWithGradient,
+  // Bytes that stand for a list or a map; see packed_list.h.
+  kPackedList,
 };
 
 inline PythonType PythonTypeOf(const Value& value) {

@@ -5,6 +5,8 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 
+#include "core/value/packed_list.h"
+
 namespace daglane {
 
 ValueType ValueType::Of(const Value& value) {
@@ -41,6 +43,7 @@ std::string ValueType::ToString() const {
 std::string FormatShape(Dims shape) { return absl::StrCat("[", absl::StrJoin(shape, ", "), "]"); }
 
 std::string DescribeValue(const Value& value) {
+  if (IsPackedList(value)) return "a long list or map";
   if (!value.is_tensor()) return std::string(Value::Describe(value.kind()));
   return absl::StrCat("a tensor ", ValueType::Of(value).ToString());
 }

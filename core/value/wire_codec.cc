@@ -165,7 +165,7 @@ class Decoder {
       case Kind::kString:
       case Kind::kBytes:
         raw.word = TakeWord();
-        return TakePayload(raw);
+        return WithPythonType(TakePayload(raw), python_type);
       case Kind::kTensor:
         raw.dtype = static_cast<uint8_t>(tag >> 8);
         raw.rank = static_cast<uint8_t>(tag >> 16);

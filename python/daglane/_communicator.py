@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import pickle
 import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from daglane._pickling import pickle_whole
+from daglane._pickling import pickle_whole, unpickle
 from daglane.exceptions import CompileError
 
 if TYPE_CHECKING:
@@ -122,7 +121,7 @@ class Rank:
     """A worker's copy of a communicator, as the C++ loop calls it."""
 
     def __init__(self, pickled: bytes, rank: int) -> None:
-        self._communicator: Communicator = pickle.loads(pickled)
+        self._communicator: Communicator = unpickle(pickled)
         self._rank, self._initialized = rank, False
         self.send = self._communicator.send
 

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import pickle
 import traceback
 from typing import Any
 
 from daglane import exceptions
-from daglane._pickling import pickle_whole
+from daglane._pickling import pickle_whole, unpickle
 
 # By the numbers of Error.Code in value.proto.
 _CLASSES: dict[int, type[exceptions.DaglaneError]] = {
@@ -79,7 +78,7 @@ def make_exception(
     error = _CLASSES.get(code, exceptions.DaglaneError)(text)
     # If its class cannot be loaded here or subclassed, the plain TaskError still says it all.
     with contextlib.suppress(Exception):
-        kind, args, state = pickle.loads(pickled)
+        kind, args, state = unpickle(pickled)
         vars(error)["cause"] = cause = _rebuild(kind, args, state)
         # A SystemExit in an actor must not end the client.
         if issubclass(kind, Exception):

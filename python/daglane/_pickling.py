@@ -1,65 +1,88 @@
-"""Pickles of code, and those that leave their arrays out, so that these travel as tensors."""
+"""Pickling with cloudpickle, which sends what a reader cannot import by value.
+
+Other processes find `_same` and `_code_in` here by name, whichever release they are of.
+"""
 
 from __future__ import annotations
 
+import functools
 import io
 import pickle
+import sys
 from collections.abc import Callable
 from types import CodeType
 from typing import Any
 
 import cloudpickle
 
-# Protocol 5 lets a pickle leave a buffer out, and on loading puts whatever it is given in its
-# place. So this stands for each array that has been taken.
-_PLACEHOLDER = pickle.PickleBuffer(bytearray())
+# cloudpickle makes a class empty, and then gives it its attributes with the function of this name.
+_SET_CLASS_STATE = "_class_setstate"
 
 
-def _same(array: object) -> object:
-    return array
+def _same(part: object) -> object:
+    return part
 
 
 def _code_in(file: str, make: Callable[..., CodeType], args: tuple[Any, ...]) -> CodeType:
     return make(*args).replace(co_filename=file)
 
 
-class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, obj: object) -> Any:
         # From 3.1.3, cloudpickle forgets which file code is from, and tracebacks would not show it.
         if type(obj) is CodeType:
             return _code_in, (obj.co_filename, *self.dispatch_table[CodeType](obj))
+        if type(obj).__name__ == "Tensor" and type(obj).__module__ == "torch":
+            from daglane._torch import reduce_tensor
+
+            return reduce_tensor(obj)
         return super().reducer_override(obj)
 
 
-class _ArrayPickler(_Pickler):
-    def __init__(self, file: io.BytesIO, take: Callable[[object], bool]) -> None:
-        def keep_in_band(buffer: pickle.PickleBuffer) -> bool:
-            if buffer is _PLACEHOLDER:
-                return False
-            # Such as the memory of an array of dates.
-            import numpy as np
+def is_by_value(reduced: Any) -> bool:
+    """Whether what Pickler.reducer_override gave for a class or a function holds its definition."""
+    return reduced is not NotImplemented and len(reduced) > 2
 
-            return not take(np.frombuffer(buffer.raw(), np.uint8))
 
-        super().__init__(file, protocol=5, buffer_callback=keep_in_band)
-        self._take = take
+def is_defined_here(cls: type) -> bool:
+    """Whether this process's own code made the class, as opposed to a pickle."""
+    found: object = sys.modules.get(cls.__module__)
+    for name in cls.__qualname__.split("."):
+        found = getattr(found, name, None)
+    return found is cls
 
-    def reducer_override(self, obj: object) -> Any:
-        return (_same, (_PLACEHOLDER,)) if self._take(obj) else super().reducer_override(obj)
+
+class Unpickler(pickle.Unpickler):
+    """Leaves this process's own classes as they are when a pickle brings their definitions back.
+
+    cloudpickle would replace their methods with copies, which no longer see the module's globals.
+    """
+
+    def find_class(self, module: str, name: str) -> Any:
+        found = super().find_class(module, name)
+        if name == _SET_CLASS_STATE and module.startswith("cloudpickle"):
+            return functools.partial(self._set_class_state, found)
+        return found
+
+    def wants_state(self, cls: type, state: Any) -> bool:
+        return not is_defined_here(cls)
+
+    def _set_class_state(
+        self, setter: Callable[[type, Any], object], cls: type, state: Any
+    ) -> None:
+        if self.wants_state(cls, state):
+            setter(cls, state)
 
 
 def pickle_whole(value: object) -> bytes:
     file = io.BytesIO()
-    _Pickler(file).dump(value)
+    Pickler(file).dump(value)
     return file.getvalue()
 
 
-def pickle_around_arrays(value: object, take: Callable[[object], bool]) -> bytes:
-    """Offers every object inside `value` to `take`, which says whether it took it as an array."""
-    file = io.BytesIO()
-    _ArrayPickler(file, take).dump(value)
-    return file.getvalue()
-
-
-def unpickle(pickled: bytes, *arrays: object) -> Any:
-    return pickle.loads(pickled, buffers=arrays)
+def unpickle(pickled: bytes, *parts: object) -> Any:
+    """`parts` are the objects that were left out of the pickle, in order."""
+    # The subclass is slower, and matters only if the pickle defines a class.
+    if _SET_CLASS_STATE.encode() in pickled:
+        return Unpickler(io.BytesIO(pickled), buffers=parts).load()  # type: ignore[arg-type]
+    return pickle.loads(pickled, buffers=parts)

@@ -4,9 +4,17 @@ from __future__ import annotations
 
 import contextlib
 import functools
+from typing import Any
 
 import torch
 from torch.utils import dlpack
+
+_PICKLED_BY_TORCH = {
+    *(torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64),
+    *(torch.float16, torch.bfloat16, torch.float32, torch.float64),
+    *(torch.complex64, torch.complex128),
+}
+_INTEGERS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
 @functools.cache
@@ -48,6 +56,20 @@ def import_tensor(capsule: object, copy: bool, requires_grad: bool) -> torch.Ten
     if copy:
         tensor = tensor.clone()
     return tensor.requires_grad_() if requires_grad else tensor
+
+
+def reduce_tensor(tensor: Any) -> Any:
+    """How to pickle a tensor. PyTorch cannot unpickle those of its newer dtypes by itself."""
+    if tensor.layout is not torch.strided or tensor.is_nested or tensor.is_meta:
+        return NotImplemented
+    if tensor.is_quantized or tensor.dtype in _PICKLED_BY_TORCH:
+        return NotImplemented
+    bits = tensor.detach().resolve_conj().resolve_neg().view(_INTEGERS[tensor.element_size()])
+    return _view_as, (bits, tensor.dtype, tensor.requires_grad)
+
+
+def _view_as(bits: torch.Tensor, dtype: torch.dtype, requires_grad: bool) -> torch.Tensor:
+    return bits.view(dtype).requires_grad_(requires_grad)
 
 
 def order_streams(gpu: int, entering: bool) -> None:

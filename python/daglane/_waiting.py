@@ -16,6 +16,11 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
+# While `get` waits for one of several refs, it looks this often for a failure among the later ones.
+_LOOK_AHEAD_SECONDS = 0.05
+# An earlier ref may be about to fail too, and its error would be the one to raise.
+_GRACE_SECONDS = 1.0
+
 
 class Part:
     """One of the results of an ordinary call that has several. It is used as a Ref is."""
@@ -24,6 +29,7 @@ class Part:
         self._whole, self._index, self._count = whole, index, count
         self._source = whole._source
         self.ready, self.cancel = whole.ready, whole.cancel
+        self._succeeds, self._raise_timeout = whole._succeeds, whole._raise_timeout
 
     def get(self, timeout: float | None = None) -> Any:
         results = self._whole.get(timeout)
@@ -54,10 +60,32 @@ def get(refs: AnyRef | Sequence[AnyRef], timeout: float | None = None) -> Any:
         return refs.get(timeout)
     timeout = None if timeout == -1 else timeout
     _check(refs, timeout)
-    if timeout is None:
-        return [ref.get() for ref in refs]
-    deadline = time.monotonic() + timeout
-    return [ref.get(max(deadline - time.monotonic(), 0)) for ref in refs]
+    deadline = math.inf if timeout is None else time.monotonic() + timeout
+    # Most refs are ready at once or soon, and then the clock need not be read.
+    first_wait = _LOOK_AHEAD_SECONDS if timeout is None else 0
+    values = []
+    for ref in refs:
+        if ref._succeeds(first_wait) is None and not _wait_among(ref, refs, deadline):
+            ref._raise_timeout(timeout)
+        values.append(ref.get())
+    return values
+
+
+def _wait_among(awaited: AnyRef, refs: Sequence[AnyRef], deadline: float) -> bool:
+    """Says whether one of the refs is ready in time. It may need the others, so their errors raise."""
+
+    def time_left(most: float) -> float:
+        return max(min(deadline - time.monotonic(), most), 0)
+
+    while awaited._succeeds(time_left(_LOOK_AHEAD_SECONDS)) is None:
+        if any(ref.ready() and not ref._succeeds(0) for ref in refs):
+            deadline = min(deadline, time.monotonic() + _GRACE_SECONDS)
+            for ref in refs:
+                if ref._succeeds(time_left(_GRACE_SECONDS)) is False:
+                    ref.get()
+        if time_left(math.inf) == 0:
+            return False
+    return True
 
 
 def wait(

@@ -10,13 +10,13 @@ import importlib
 import importlib.util
 import inspect
 import os
-import pickle
 import sys
 from collections.abc import Callable
 from typing import Any
 
 from daglane import _context, _core
 from daglane._actors import ActorClass, refuse_async
+from daglane._pickling import unpickle
 
 
 def _import_file(path: str) -> object:
@@ -55,7 +55,7 @@ class Host:
         self, code: str, pickled: bytes | None, name: str, node: str, gpus: list[str]
     ) -> None:
         _context.of_worker = _context.RuntimeContext(node, name, gpus)
-        found = _import_class(code) if pickled is None else pickle.loads(pickled)
+        found = _import_class(code) if pickled is None else unpickle(pickled)
         self._class: Any = found.__wrapped__ if isinstance(found, ActorClass) else found
         self._methods: dict[
             tuple[str, int, tuple[str, ...]], tuple[Callable[..., Any], tuple[str, ...]]

@@ -66,7 +66,7 @@ class Ref {
   }
 
   nb::object Get(Timeout timeout) {
-    if (execution_) Fetch(timeout);
+    if (execution_ && !Fetch(timeout)) RaiseTimeout(timeout);
     if (result_.is_valid()) return result_;
     if (IsError(value_)) Raise(value_);
     // Unpickling lets other threads in, and one of them may finish first.
@@ -79,22 +79,28 @@ class Ref {
     return result_;
   }
 
+  // Waits for the output, and says whether it is a value. Nothing if it does not come in time.
+  std::optional<bool> Succeeds(Timeout timeout) {
+    if (execution_ && !Fetch(timeout)) return std::nullopt;
+    return !IsError(value_);
+  }
+
+  void RaiseTimeout(Timeout timeout) const {
+    const client::Signature& signature = nb::cast<const FeederOwner&>(source_).feeder().signature();
+    Check(absl::DeadlineExceededError(absl::StrCat(
+        signature.subject, " gave no result within ", timeout.value_or(0), " s. It is waiting for ",
+        signature.outputs[output_].maker, ", and can be fetched again.")));
+  }
+
  private:
-  void Fetch(Timeout timeout) {
+  bool Fetch(Timeout timeout) {
     RefuseForkedChild();
     const ExecutionRef execution = execution_;
     auto attempt = [&](Deadline until) { return execution->WaitToFetch(output_, until); };
     const bool brief = execution->feeder().pace() == Pace::kQuick;
-    if (!(brief && attempt(client::kAtOnce)) && !Persist(timeout, attempt)) {
-      const client::Signature& signature = execution->feeder().signature();
-      Check(absl::DeadlineExceededError(absl::StrCat(signature.subject, " gave no result within ",
-                                                     timeout.value_or(0), " s. It is waiting for ",
-                                                     signature.outputs[output_].maker,
-                                                     ", and can be fetched again.")));
-    }
-    if (!execution_) return;
-    value_ = execution->Take(output_);
-    execution_ = {};
+    if (!(brief && attempt(client::kAtOnce)) && !Persist(timeout, attempt)) return false;
+    if (execution_) value_ = std::exchange(execution_, {})->Take(output_);
+    return true;
   }
 
   nb::object source_;
@@ -125,6 +131,7 @@ nb::object Submit(nb::pointer_and_handle<FeederOwner> self, const Inputs& inputs
   const Deadline expiry = DeadlineIn(deadline);
   client::Feeder& feeder = self.p->feeder();
   Packer packer;
+  packer.PackLongLists();
   absl::InlinedVector<Value, 4> values;
   for (const nb::handle input : inputs) values.push_back(packer.Pack(input));
 
@@ -185,7 +192,10 @@ first waits for one. Its keywords are only ever inputs: see `options` for settin
 constexpr const char* kGetDoc = R"(get($module, /, refs, timeout=None)
 --
 
-The value of a ref, or a list of the values of several. It raises at the first that failed.
+The value of a ref, or a list of the values of several.
+
+Once any of several has failed, those before it get one more second. Then it raises the first
+failure in the list.
 
 After `timeout` seconds it raises GetTimeoutError, and the refs can be fetched again.)";
 
@@ -240,6 +250,8 @@ void BindExecute(nb::module_& module) {
       .def("ready", &Ref::Ready, "Whether get() would return without waiting.")
       .def("cancel", &Ref::Cancel,
            "Has the execution's tasks that have not started skipped. It does not wait.")
+      .def("_succeeds", &Ref::Succeeds, nb::arg("timeout").none())
+      .def("_raise_timeout", &Ref::RaiseTimeout, nb::arg("timeout").none())
       .def_prop_ro("_source", &Ref::source)
       .def("__await__", [](nb::handle self) {
         static nb::handle fetch;

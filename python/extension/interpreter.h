@@ -45,6 +45,12 @@ inline constexpr std::chrono::milliseconds kSignalCheck(40);
 // for the initialiser while holding it.
 nb::handle Imported(nb::handle& cache, const char* module, const char* name);
 
+// Takes the new reference that a function of Python's API returned, or raises if it failed.
+inline nb::object Steal(PyObject* made) {
+  if (made == nullptr) throw nb::python_error();
+  return nb::steal(made);
+}
+
 // What a memoryview describes. The pointers in it last as long as the memoryview does.
 inline Py_buffer BufferOf(nb::handle memory) {
   Py_buffer buffer;

@@ -13,6 +13,7 @@
 #include "python/extension/array_conversion.h"
 #include "python/extension/python_communicator.h"
 #include "python/extension/python_reducer.h"
+#include "python/extension/result_allocator.h"
 #include "python/extension/value_conversion.h"
 #include "worker/control/command_queue.h"
 #include "worker/worker_loop.h"
@@ -26,7 +27,7 @@ thread_local Packer* current_packer = nullptr;
 
 class PythonActor final : public worker::Actor {
  public:
-  explicit PythonActor(nb::object host) : host_(std::move(host)) {}
+  explicit PythonActor(nb::object host) : host_(std::move(host)) { packer_.PackLongLists(); }
 
   ~PythonActor() override {
     const nb::gil_scoped_acquire gil;
@@ -43,13 +44,17 @@ class PythonActor final : public worker::Actor {
           host_.attr("find")(name, num_positional, nb::tuple(Unpack(Value::List(keywords))));
       const nb::handle callable = nb::object(found[0]);
       const nb::handle names = nb::object(found[1]);
-      return [this, callable, names](const daglane_call& call) {
-        return Invoke(callable, names, call);
+      return [this, callable, names,
+              forecasts = std::vector<ResultForecast>()](const daglane_call& call) mutable {
+        forecasts.resize(call.num_results);
+        return Invoke(callable, names, call, forecasts);
       };
     } catch (const nb::python_error& error) {
       return BadArgument(Describe(error).message);
     }
   }
+
+  bool TakesPackedLists() const override { return true; }
 
   std::vector<ReducerFactory> Reducers() override { return {PythonReducers()}; }
 
@@ -59,11 +64,13 @@ class PythonActor final : public worker::Actor {
   }
 
  private:
-  Value Invoke(nb::handle callable, nb::handle keywords, const daglane_call& call) {
+  Value Invoke(nb::handle callable, nb::handle keywords, const daglane_call& call,
+               std::span<ResultForecast> forecasts) {
     const nb::gil_scoped_acquire gil;
     const int gpu = call.gpu != nullptr ? call.gpu->ordinal : kNoGpu;
     current_call = &call;
     current_packer = &packer_;
+    ResultAllocator allocator(call, forecasts, packer_);
     std::string_view doing;
     Value result = Catching(doing, [&] {
       EnterPython(gpu);
@@ -86,6 +93,7 @@ class PythonActor final : public worker::Actor {
     });
     current_call = nullptr;
     packer_.ForgetBorrowed();
+    result = Catching("", [&] { return allocator.Finish(result), std::move(result); });
     if (gpu == kNoGpu) return result;
     return Catching("", [&] { return LeavePython(gpu), std::move(result); });
   }

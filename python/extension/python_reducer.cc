@@ -17,7 +17,7 @@ class PythonReducer final : public worker::ForeignReducer {
     static nb::handle load;
     const nb::gil_scoped_acquire gil;
     try {
-      self_ = Imported(load, "pickle", "loads")(Unpack(pickled));
+      self_ = Imported(load, "daglane._pickling", "unpickle")(Unpack(pickled));
     } catch (const nb::python_error& error) {
       const ErrorInfo raised = Describe(error);
       throw Error(raised.code, raised.type + ": " + raised.message);

@@ -2,9 +2,12 @@
 
 #include <algorithm>
 
+#include "core/value/definition.h"
 #include "core/value/memory_location.h"
+#include "core/value/packed_list.h"
 #include "core/value/wire_codec.h"
 #include "python/extension/array_conversion.h"
+#include "python/extension/list_conversion.h"
 
 namespace daglane::python {
 namespace {
@@ -18,11 +21,6 @@ constexpr int kDeepest = kMaxDepth - 8;
 struct Packed {
   Value value;
 };
-
-nb::object Steal(PyObject* made) {
-  if (made == nullptr) throw nb::python_error();
-  return nb::steal(made);
-}
 
 bool SameTensor(const daglane_value& a, const daglane_value& b) {
   return a.data == b.data && a.dtype == b.dtype && a.flags == b.flags &&
@@ -51,7 +49,7 @@ class Unpacker {
         return Steal(PyUnicode_DecodeUTF8(static_cast<const char*>(raw.data),
                                           static_cast<Py_ssize_t>(raw.word), nullptr));
       case Kind::kBytes:
-        return nb::bytes(raw.data, raw.word);
+        return IsPackedList(value) ? UnpackPackedList(value) : nb::bytes(raw.data, raw.word);
       case Kind::kTensor:
         if (!IsWorthSharing(value)) return WrapTensor(value.AsTensor().Clone(), true);
         return WrapTensor(value.AsTensor(), IsOurs(raw.owner));
@@ -92,11 +90,21 @@ class Unpacker {
   nb::object UnpackList(const Value& value) const {
     static nb::handle unpickle;
     nb::list items;
-    for (const Value& item : value.AsList()) items.append(Unpack(item));
+    for (const Value& item : value.AsList())
+      items.append(IsPickled(value) && IsDefinition(item) ? LoadDefinition(item) : Unpack(item));
     if (PythonTypeOf(value) == PythonType::kTuple) return nb::tuple(items);
     if (PythonTypeOf(value) == PythonType::kPickled)
       return Imported(unpickle, "daglane._pickling", "unpickle")(*items);
     return items;
+  }
+
+  nb::object LoadDefinition(const Value& definition) const {
+    static nb::handle find;
+    static nb::handle load;
+    const nb::object key = Unpack(definition[1]);
+    nb::object found = Imported(find, "daglane._by_value", "find_received")(key);
+    if (!found.is_none()) return found;
+    return Imported(load, "daglane._by_value", "load")(Unpack(definition[0]), key);
   }
 
   // An owner, and how many of its references are outside the value.
@@ -149,6 +157,11 @@ bool Packer::TryPack(nb::handle object, int depth, Value& out) {
 
 bool Packer::TryPackItems(nb::handle items, Kind kind, int depth, Value& out) {
   if (depth == kDeepest) return false;
+  if (packs_lists_ && nb::len(items) >= kShortestPackedList) {
+    out = PackList(items, kDeepest - depth);
+    bytes_ += out.raw().word;
+    if (!out.is_null()) return true;
+  }
   // A snapshot, since packing a tensor runs Python code, and so other threads.
   absl::InlinedVector<nb::object, 8> children;
   if (kind == Kind::kList) {
@@ -186,15 +199,24 @@ Value Packer::Pickle(nb::handle object) {
   static nb::handle pickle;
   // The pickler calls `take` with each object that it meets, and leaves out those that are taken.
   std::vector<Value> parts(1);
-  const nb::object take = nb::cpp_function([&](nb::handle array) {
-    Value tensor;
-    if (!TryPackArray(array, tensor)) return false;
-    bytes_ += tensor.raw().word;
-    parts.push_back(std::move(tensor));
+  const nb::object take = nb::cpp_function([&](nb::handle part) {
+    Value taken;
+    if (nb::isinstance<Packed>(part) && IsDefinition(nb::inst_ptr<Packed>(part)->value)) {
+      taken = nb::inst_ptr<Packed>(part)->value;
+    } else if (TryPackArray(part, taken)) {
+      bytes_ += taken.raw().word;
+    } else {
+      return false;
+    }
+    parts.push_back(std::move(taken));
     return true;
   });
-  const nb::object pickled =
-      Imported(pickle, "daglane._pickling", "pickle_around_arrays")(object, take);
+  Imported(pickle, "daglane._message_pickler", "pickle_message");
+  nb::object pickled = pickle(object, take, /*uses_cache=*/true);
+  if (pickled.is_none()) {
+    parts.resize(1);
+    pickled = pickle(object, take, /*uses_cache=*/false);
+  }
   parts[0] = Pack(pickled);
   return WithPythonType(Value::List(parts), PythonType::kPickled);
 }
@@ -208,6 +230,10 @@ void BindValues(nb::module_& module) {
           "__init__",
           [](Packed* self, nb::handle object) { new (self) Packed{Settle(Packer().Pack(object))}; },
           nb::arg("value").none())
+      .def_static("definition",
+                  [](const nb::bytes& pickle, const nb::bytes& key) {
+                    return Packed{MakeDefinition(Packer().Pack(pickle), Packer().Pack(key))};
+                  })
       .def("unpack", [](const Packed& self) { return Unpack(Value(self.value)); });
 }
 

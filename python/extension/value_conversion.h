@@ -1,7 +1,8 @@
 // Python objects to Values and back.
 //
 // An object made only of what a Value can hold, and of tuples, becomes just that, so C++ and gRPC
-// see the same thing. Any other is pickled whole, with its arrays left out of the pickle.
+// see the same thing. Any other is pickled whole, with its arrays and the definitions of its
+// classes left out of the pickle.
 #pragma once
 
 #include <vector>
@@ -20,6 +21,9 @@ class Packer {
 
   // From now on, tensors that are on a GPU stay there, on the one with this ordinal.
   void KeepOnGpu(int gpu) { gpu_ = gpu; }
+
+  // From now on, long lists take the form in core/value/packed_list.h.
+  void PackLongLists() { packs_lists_ = true; }
 
   // If an object passed to Pack is just this tensor, it becomes that again, and so is sent
   // uncopied.
@@ -45,6 +49,7 @@ class Packer {
   std::vector<Value> borrowed_;
   size_t bytes_ = 0;
   int gpu_ = kNoGpu;
+  bool packs_lists_ = false;
 };
 
 // Arrays are writable if nothing but `value` refers to their memory. Raises if unpickling does.

@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "core/value/error_value.h"
+#include "core/value/packed_list.h"
 #include "core/value/proto_codec.h"
 #include "core/value/wire_codec.h"
 #include "tests/support/status.h"
@@ -64,6 +65,42 @@ TEST_CASE("an encoding that nests too deep is refused") {
     words.insert(words.end(), {static_cast<uint64_t>(Value::Kind::kList), 1});
   words.push_back(0);
   CHECK_FALSE(Decode(std::as_bytes(std::span(words)), nullptr).ok());
+}
+
+Value PackedRecords() {
+  using enum PackedToken::Kind;
+  PackedListWriter writer;
+  writer.Put(kList, 2);
+  writer.Put(kMap, 1);
+  writer.Put(kSharedString, 3, "key");
+  writer.Put(kNegativeInt, 299);
+  writer.Put(kMap, 1);
+  writer.Put(kRepeat, 0);
+  writer.Put(kBytes, 2, "ab");
+  return std::move(writer).Finish();
+}
+
+TEST_CASE("a packed list stands for an ordinary one, in a channel and in Protobuf") {
+  const Value ordinary =
+      Value::List({Value::Map({{"key", -300}}), Value::Map({{"key", Value::Bytes("ab")}})});
+  const Value decoded = Must(Decode(Encoded(PackedRecords()).data<std::byte>(), nullptr));
+  CHECK(Show(ExpandPackedLists(Value::List({decoded}))) == Show(Value::List({ordinary})));
+  CHECK(Show(Must(OverTheWire(decoded))) == Show(ordinary));
+}
+
+TEST_CASE("a truncated packed list is refused, and a damaged one reads nothing outside itself") {
+  const std::string whole(PackedRecords().AsBytes());
+  auto expand = [](std::string_view bytes) {
+    return ExpandPackedLists(WithPythonType(Value::Bytes(bytes), PythonType::kPackedList));
+  };
+  for (size_t at = 0; at < whole.size(); ++at) {
+    CHECK(IsError(expand(whole.substr(0, at))));
+    for (int byte = 0; byte < 256; ++byte) {
+      std::string damaged = whole;
+      damaged[at] = static_cast<char>(byte);
+      REQUIRE_FALSE(HasPackedList(expand(damaged)));
+    }
+  }
 }
 
 TEST_CASE("settling copies the views that nothing keeps alive") {

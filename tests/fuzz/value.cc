@@ -3,6 +3,7 @@
 
 #include "absl/log/check.h"
 #include "core/value/error_value.h"
+#include "core/value/packed_list.h"
 #include "core/value/wire_codec.h"
 #include "tests/fuzz/target.h"
 
@@ -23,6 +24,7 @@ int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   const absl::StatusOr<daglane::Value> value = daglane::Decode(bytes, nullptr);
   if (!value.ok()) return 0;
   daglane::ToStatus(*value).IgnoreError();
+  CHECK(!daglane::HasPackedList(daglane::ExpandPackedLists(*value)));
   const std::vector<std::byte> again = Encoded(*value);
   CHECK(Encoded(daglane::Decode(again, nullptr).value()) == again);
   return 0;

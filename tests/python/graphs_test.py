@@ -154,6 +154,25 @@ def test_a_timed_out_fetch_keeps_its_result(tmp_path):
     assert ref.get() == daglane.get(ref, timeout=0) == tmp_path / "gate"
 
 
+@pytest.mark.parametrize("timeout", [None, 0.2, 1000])
+def test_get_raises_a_later_failure_while_an_earlier_ref_is_stuck(tmp_path, timeout):
+    stuck, failed = graph_of("gate").execute(tmp_path / "gate"), graph_of(len).execute(1)
+    daglane.wait([failed])
+    with pytest.raises(TypeError, match="has no len"):
+        daglane.get([stuck, failed], timeout=timeout)
+    (tmp_path / "gate").touch()
+    assert stuck.get() == tmp_path / "gate"
+
+
+def test_get_raises_the_first_failure_in_the_list(tmp_path):
+    stuck = graph_of("gate").execute(tmp_path / "gate")
+    first, second = graph_of(len).execute(1), graph_of(int).execute("x")
+    daglane.wait([first, second], num_returns=2)
+    with pytest.raises(ValueError, match="invalid literal"):
+        daglane.get([stuck, second, first])
+    (tmp_path / "gate").touch()
+
+
 def test_a_long_wait_says_what_it_is_waiting_for(tmp_path, capfd):
     ref = graph_of("gate", long_wait_seconds=0.1).execute(tmp_path / "gate")
     with ThreadPoolExecutor() as pool:

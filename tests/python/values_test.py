@@ -13,7 +13,7 @@ import pytest
 
 import daglane
 from daglane.dag import InputNode, MultiOutputNode
-from tests.support.actors import Probe, graph_of
+from tests.support.actors import Probe, graph_of, in_channel
 
 Point = collections.namedtuple("Point", "x y")
 
@@ -145,15 +145,6 @@ def test_a_circular_value():
     assert result[0] is result
 
 
-def in_channel(array):
-    address = array.__array_interface__["data"][0]
-    for line in Path("/proc/self/maps").read_text().splitlines():
-        start, end = (int(part, 16) for part in line.split()[0].split("-"))
-        if start <= address < end:
-            return "daglane-channel" in line
-    return False
-
-
 def test_nested_arrays_are_read_where_they_lie_in_the_channel():
     def inspect(value):
         arrays = [value[0], value[1].data["k"]] if isinstance(value, tuple) else [value]
@@ -219,6 +210,52 @@ def test_kept_arrays_block_nothing_and_outlive_everything():
     graph.teardown()
     daglane.shutdown()
     assert [set(array) for array in kept] == [{i} for i in range(50)]
+
+
+def in_child(check):
+    """Forks, and returns a function that has the child run `check`, and says whether that held."""
+    wait, release = os.pipe()
+    if (child := os.fork()) == 0:
+        try:
+            os.read(wait, 1)
+            os._exit(0 if check() else 1)
+        finally:
+            os._exit(2)
+
+    def finish():
+        os.write(release, b"!")
+        os.close(wait), os.close(release)
+        return os.waitpid(child, 0)[1] == 0
+
+    return finish
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+@pytest.mark.parametrize("size", [1000, 1_000_000])
+def test_a_forked_child_has_its_own_copy_of_a_received_array(size):
+    graph = graph_of("echo")
+    kept = [graph.execute(np.zeros(size)).get()]
+    assert in_channel(kept[0])
+    child_sees_zeros = in_child(lambda: not kept[0].any())
+    assert in_child(lambda: kept.pop().fill(5) is None)()
+    # The other child's change and its dropping of the array do not reach the parent.
+    for _ in range(20):
+        assert graph.execute(np.ones(size)).get().all()
+    assert not kept.pop().any()
+    for _ in range(20):
+        assert graph.execute(np.ones(size)).get().all()
+    assert child_sees_zeros()
+
+
+def test_an_actors_forked_child_keeps_its_argument():
+    def stage(array):
+        state = vars(threading.current_thread())
+        if "child" not in state:
+            state["child"] = in_child(lambda: not array.any())
+        return state["child"]() if array[0] == 20 else None
+
+    graph = graph_of(stage)
+    assert [graph.execute(np.full(100_000, i)).get() for i in range(21)][-1] is True
 
 
 def shared_mib():

@@ -48,6 +48,15 @@ class Probe:
         return x
 
 
+def in_channel(array):
+    address = array.__array_interface__["data"][0]
+    for line in Path("/proc/self/maps").read_text().splitlines():
+        start, end = (int(part, 16) for part in line.split()[0].split("-"))
+        if start <= address < end:
+            return "daglane-channel" in line
+    return False
+
+
 def graph_of(*functions, **settings):
     """A chain with one actor for each function, or of one echo."""
     with InputNode() as value:

@@ -61,6 +61,25 @@ def test_every_kind_of_tensor_arrives_equal():
     assert type(nested["array"]) is np.ndarray
 
 
+@pytest.mark.filterwarnings("ignore:ComplexHalf")
+def test_every_dtype_arrives_with_its_bits():
+    dtypes = {each for each in vars(torch).values() if isinstance(each, torch.dtype)}
+    # A quantised tensor also needs a scale, so it cannot be made from bits.
+    dtypes = sorted((each for each in dtypes if not str(each).startswith("torch.q")), key=str)
+    assert {torch.float8_e8m0fnu, torch.float4_e2m1fn_x2, torch.complex32} < set(dtypes)
+    bits, actor = (torch.arange(4096) % 2).to(torch.uint8), Probe.remote()
+    graph = actor.echo.bind(InputNode()).compile()
+    for dtype in dtypes:
+        whole = bits.view(dtype)
+        for tensor in (whole, whole.view(16, -1)[1:3]):
+            nested = graph.execute(Batch([tensor])).get().tensors[0]
+            for result in (graph.execute(tensor).get(), actor.echo.remote(tensor).get(), nested):
+                assert (result.dtype, result.shape) == (dtype, tensor.shape)
+                assert torch.equal(result.view(torch.uint8), tensor.view(torch.uint8))
+    quantised = torch.quantize_per_tensor(torch.arange(4.0), 0.5, 1, torch.qint8)
+    assert torch.equal(graph.execute(quantised).get(), quantised)
+
+
 def in_channel(tensor):
     with open("/proc/self/maps") as maps:
         ranges = [line.split()[0].split("-") for line in maps if "daglane-channel" in line]

@@ -1,6 +1,7 @@
 """One round of one workload that loads a daemon: `daemon.py WORKLOAD`."""
 
 import json
+import resource
 import subprocess
 import sys
 import tempfile
@@ -18,6 +19,8 @@ def echo_on(actor: Any) -> Any:
 
 
 def echo_beside(idle_graphs: int) -> Figures:
+    _, most_descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_descriptors, most_descriptors))
     actor = daglane.remote(Stage).remote()
     *idle, graph = (echo_on(actor) for _ in range(idle_graphs + 1))
 
@@ -56,7 +59,7 @@ def start_actors(folder: Path, address: str, while_compiling: bool) -> Figures:
 
 WORKLOADS: dict[str, Callable[[Path, str], Figures]] = {
     "echo_alone": lambda _folder, _address: echo_beside(0),
-    "echo_beside_100": lambda _folder, _address: echo_beside(100),
+    "echo_beside_400": lambda _folder, _address: echo_beside(400),
     "start": lambda folder, address: start_actors(folder, address, while_compiling=False),
     "start_and_compile": lambda folder, address: start_actors(
         folder, address, while_compiling=True

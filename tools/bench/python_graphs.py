@@ -3,9 +3,11 @@
 Both systems run the same code. Start Ray through isolated.py.
 """
 
+import dataclasses
 import importlib
 import json
 import os
+import pickle
 import re
 import statistics
 import sys
@@ -34,6 +36,26 @@ class Stage:
 
     def last(self, x: Any) -> int:
         return x if isinstance(x, int) else int(x[-1])
+
+    def brighten(self, frame: Any) -> Any:
+        return frame + 1
+
+    def last_pixel(self, frame: Any) -> int:
+        return int(frame[-1, -1, -1])
+
+    def count(self, items: list[str]) -> int:
+        return len(items)
+
+    def count_pickled(self, pickled: bytes) -> int:
+        return len(pickle.loads(pickled))
+
+
+@dataclasses.dataclass
+class Request:
+    """It is in `__main__`, so the actors cannot import it."""
+
+    number: int
+    tokens: list[int]
 
 
 class System:
@@ -119,6 +141,48 @@ def echo_array(system: System, size: int) -> Figures:
     return timed(once)
 
 
+def echo_dataclass(system: System) -> Figures:
+    graph, tokens = system.graph(1), list(range(1000, 1128))
+
+    def once(number: int) -> None:
+        request = Request(number, tokens)
+        assert graph.execute(request).get() == request
+
+    return timed(once)
+
+
+def video_frames(system: System) -> Figures:
+    import numpy as np
+
+    frame = np.zeros((1080, 1920, 3), np.uint8)
+    a, b, c = (system.api.remote(Stage).remote() for _ in range(3))
+    with system.dag.InputNode() as value:
+        output = c.last_pixel.bind(b.brighten.bind(a.brighten.bind(value)))
+    graph = system.compile(output, frame.nbytes)
+
+    def once(number: int) -> None:
+        frame[-1, -1, -1] = number % 200
+        assert graph.execute(frame).get() == number % 200 + 2
+
+    return timed(once)
+
+
+def million_strings(system: System, as_pickle: bool) -> Figures:
+    """Also the sum of the peak memory of the client and of its descendants."""
+    words, stage = list(map(str, range(1_000_000))), system.api.remote(Stage).remote()
+    with system.dag.InputNode() as value:
+        graph = system.compile((stage.count_pickled if as_pickle else stage.count).bind(value), 0)
+
+    def once(_: int) -> None:
+        assert graph.execute(pickle.dumps(words) if as_pickle else words).get() == len(words)
+
+    figures = timed(once)
+    return {
+        **figures,
+        "mib": total_mib([os.getpid(), *descendants(os.getpid())], "status", "VmHWM"),
+    }
+
+
 def far_echo(system: System, size: int) -> Figures:
     """As EchoBetweenActors in nodes.cc."""
     near, far = system.stage_on("n0"), system.stage_on("n1")
@@ -150,18 +214,17 @@ def descendants(pid: int) -> list[int]:
     return children + [each for child in children for each in descendants(child)]
 
 
+def total_mib(pids: list[int], report: str, field: str) -> float:
+    text = "".join(Path(f"/proc/{pid}/{report}").read_text() for pid in pids)
+    return sum(map(int, re.findall(rf"^{field}:\s+(\d+)", text, re.MULTILINE))) / 1024
+
+
 def start_up(system: System) -> Figures:
     """From before the import to the first result, and then the memory of all but the client."""
     graph = system.graph(1)
     assert graph.execute(1).get() == 1
     elapsed = time.perf_counter() - system.started
-    reports = [Path(f"/proc/{pid}/smaps_rollup").read_text() for pid in descendants(os.getpid())]
-    kib = sum(
-        int(size)
-        for report in reports
-        for size in re.findall(r"^Pss: +(\d+)", report, re.MULTILINE)
-    )
-    return {"ms": elapsed * 1e3, "mib": kib / 1024}
+    return {"ms": elapsed * 1e3, "mib": total_mib(descendants(os.getpid()), "smaps_rollup", "Pss")}
 
 
 WORKLOADS: dict[str, Callable[[System], Figures]] = {
@@ -173,6 +236,10 @@ WORKLOADS: dict[str, Callable[[System], Figures]] = {
     "chain8": lambda system: round_trips(system, 8),
     "fan_out4": lambda system: round_trips(system, 4, fan_out=True),
     "chain4_pipelined": pipelined,
+    "dataclass": echo_dataclass,
+    "frames": video_frames,
+    "strings": lambda system: million_strings(system, as_pickle=False),
+    "pickled_strings": lambda system: million_strings(system, as_pickle=True),
     "start_up": start_up,
     "far_echo": lambda system: far_echo(system, 8),
     "far_echo_16mib": lambda system: far_echo(system, 16 << 20),

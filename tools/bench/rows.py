@@ -20,6 +20,7 @@ class Row:
 
 RAY = "Ray"
 TCP = "bare TCP echo"
+STRINGS = "python strings", "python pickled_strings", "their pickle"
 
 ROWS = [
     Row("C++ echo", "graphs echo", "ray echo", RAY, limit=1 / 100),
@@ -96,10 +97,14 @@ ROWS = [
             ("chain of 4, 8 in flight", "chain4_pipelined", 30),
             ("echo of 1 MiB", "echo_1mib", 4),
             ("echo of 64 MiB", "echo_64mib", 1),
+            ("echo of a dataclass from the script", "dataclass", 50),
+            ("1080p frame through three stages", "frames", 4),
             ("echo after 50 ms of silence", "echo_after_silence", None),
             ("echo beside a busy process", "echo busy", None),
         )
     ),
+    Row("Python, a million short strings", *STRINGS, limit=1),
+    Row("Python, a million short strings, memory", *STRINGS, limit=1, figure="mib", unit="MiB"),
     Row(
         "Python, nothing running to first result",
         "python start_up",
@@ -135,7 +140,11 @@ ROWS = [
     ),
     Row("idle graph of 8 actors, share of a core", "graphs idle", limit=1, unit="%"),
     Row(
-        "Python echo beside 100 idle graphs", "daemon echo_beside_100", "daemon echo_alone", "alone"
+        "Python echo beside 400 idle graphs",
+        "daemon echo_beside_400",
+        "daemon echo_alone",
+        "alone",
+        1.2,
     ),
     Row("starting 250 actors", "daemon start", figure="ms", unit="ms"),
     Row(

@@ -1,6 +1,7 @@
 #include "transport/setup/open_endpoints.h"
 
 #include "core/base/status.h"
+#include "transport/definition_cache.h"
 #include "transport/gpu_staging.h"
 #include "transport/intra_process/channel.h"
 #include "transport/shm/reader.h"
@@ -132,6 +133,7 @@ class Opener {
 
   absl::Status OpenWriter(const Endpoint& endpoint) {
     ASSIGN_OR_RETURN(std::unique_ptr<ChannelWriter> writer, OpenHostWriter(endpoint));
+    writer = OmittingDefinitions(std::move(writer));
     if (HasTensorPath(endpoint.transport())) {
       ASSIGN_OR_RETURN(std::unique_ptr<TensorSender> sender,
                        endpoint.transport() == v1::TRANSPORT_CUDA_IPC
@@ -148,6 +150,7 @@ class Opener {
 
   absl::Status OpenReader(const Endpoint& endpoint) {
     ASSIGN_OR_RETURN(std::unique_ptr<ChannelReader> reader, OpenHostReader(endpoint));
+    reader = RestoringDefinitions(std::move(reader));
     if (HasTensorPath(endpoint.transport())) {
       ASSIGN_OR_RETURN(std::unique_ptr<TensorReceiver> receiver,
                        endpoint.transport() == v1::TRANSPORT_CUDA_IPC

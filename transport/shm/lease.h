@@ -41,7 +41,12 @@ class Lease {
   Lease& operator=(const Lease&) = delete;
 
   ~Lease() {
-    if (holding_) --lender_->segment_->holders()[slot_];
+    ForkGuard& fork_guard = lender_->segment_->fork_guard();
+    if (fork_guard.IsInherited(slot_)) return;
+    if (holding_) {
+      fork_guard.EndView(slot_);
+      --lender_->segment_->holders()[slot_];
+    }
     --lender_->lent_;
     if (lender_->closed_) lender_->segment_->RetireFreeSlots();
   }
@@ -49,8 +54,16 @@ class Lease {
   const Lender* lender() const { return lender_.get(); }
   uint32_t slot() const { return slot_; }
 
+  // Call once the slot is mapped at its full size, before a value views it.
+  void BeginView() const {
+    lender_->segment_->fork_guard().BeginView(slot_, lender_->segment_->memory(slot_));
+  }
+
   // Passes the hold back to the caller.
-  void Surrender() { holding_ = false; }
+  void Surrender() {
+    lender_->segment_->fork_guard().EndView(slot_);
+    holding_ = false;
+  }
 
  private:
   std::shared_ptr<Lender> lender_;

@@ -75,6 +75,7 @@ class Reader final : public ChannelReader {
     }
     const std::span<const std::byte> memory = segment_.memory(slot);
     if (reference.size > memory.size()) return Damaged();
+    if (may_view) lease->BeginView();
     return ValueOrError(Decode(memory.first(reference.size), may_view ? lease.object() : nullptr));
   }
 

@@ -78,6 +78,7 @@ absl::StatusOr<std::shared_ptr<Segment>> Segment::Open(UniqueFd file, Role role,
   segment->holders_ = control.ArrayAt<HolderCount>(offsets.holders, geometry.num_slots());
   segment->ring_ = control.ArrayAt<Entry>(offsets.ring, geometry.num_entries());
   segment->slots_.resize(geometry.num_slots());
+  segment->fork_guard_.emplace(geometry.num_slots());
   for (size_t slot = 0; slot < geometry.depth; ++slot) {
     segment->slots_[slot].memory =
         segment->first_slots_.ArrayAt<std::byte>(slot * geometry.slot_bytes, geometry.slot_bytes);
@@ -103,8 +104,10 @@ absl::Status Segment::Grow(uint32_t slot, uint64_t bytes) {
 absl::Status Segment::Follow(uint32_t slot, uint64_t grown_bytes) {
   if (grown_bytes > kRegionBytes) return absl::InternalError("a slot's size arrived damaged");
   Slot& target = slots_[slot];
-  ASSIGN_OR_RETURN(target.grown,
+  ASSIGN_OR_RETURN(Mapping grown,
                    Mapping::Create(file_.get(), RegionStart(slot), grown_bytes, slot_access_));
+  const std::unique_lock no_fork = ForkGuard::LockMappings();
+  target.grown = std::move(grown);
   target.memory = {target.grown.data(), target.grown.size()};
   return absl::OkStatus();
 }

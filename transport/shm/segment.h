@@ -2,10 +2,12 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
 #include "transport/ipc/shm_budget.h"
+#include "transport/shm/fork_guard.h"
 #include "transport/shm/segment_layout.h"
 
 namespace daglane::shm {
@@ -27,6 +29,8 @@ class Segment {
   std::span<ReaderCursor> cursors() const { return cursors_; }
   std::span<HolderCount> holders() const { return holders_; }
   Entry& entry(uint32_t index) const { return ring_[index & (ring_.size() - 1)]; }
+
+  ForkGuard& fork_guard() { return *fork_guard_; }
 
   // The calls that take a slot are for one of its holders.
 
@@ -70,6 +74,8 @@ class Segment {
   std::span<HolderCount> holders_;
   std::span<Entry> ring_;
   std::vector<Slot> slots_;
+  // It goes before the mappings do.
+  std::optional<ForkGuard> fork_guard_;
 };
 
 }  // namespace daglane::shm

@@ -84,7 +84,9 @@ class SegmentWriter final : public Writer {
     }
     daglane_value tensor =
         EncodeTensorInPlace(dtype, shape, bytes, segment_.memory(claimed_).data());
-    tensor.owner = Pooled<Lease>::Make(lender_, claimed_).release();
+    auto lease = Pooled<Lease>::Make(lender_, claimed_);
+    lease->BeginView();
+    tensor.owner = lease.release();
     claimed_ = kNoSlot;
     return Value::Adopt(tensor);
   }

@@ -27,6 +27,9 @@ class Actor {
   virtual absl::StatusOr<Method> FindMethod(std::string_view name, size_t num_positional,
                                             std::span<const Value> keywords) = 0;
 
+  // Whether its methods take the lists of core/value/packed_list.h as they are.
+  virtual bool TakesPackedLists() const { return false; }
+
   // Those that its code brings.
   virtual std::vector<ReducerFactory> Reducers() = 0;
 

@@ -83,6 +83,7 @@ void Program::Builder::AddSend(int channel) {
   step.awaits_gpu = transports_.at(channel) == v1::TRANSPORT_CUDA_IPC;
   step.value.reg = RegisterOf(value);
   step.planned_task = maker.planned_task;
+  maker.task->CountUse(maker.result);
   step.probe = program_.endpoints_.ProbeOf(channel, Position::Kind::kSend);
   // A channel with a reader here stays inside the process, and has nothing to lend.
   if (program_.endpoints_.readers.contains(channel)) return;
@@ -94,6 +95,8 @@ absl::Status Program::Builder::AddRun(int index) {
   const v1::PlannedTask& planned = install_.tasks().at(index);
   for (const int arg : planned.args()) {
     if (auto read = postponed_.extract(arg)) program_.steps_.push_back(std::move(read.mapped()));
+    if (const auto maker = makers_.find(arg); maker != makers_.end())
+      maker->second.task->CountUse(maker->second.result);
   }
   Step& step = program_.steps_.emplace_back();
   const v1::PlannedValue& first_result = install_.values().at(planned.results(0));

@@ -5,6 +5,7 @@
 
 #include "core/base/status.h"
 #include "core/base/text.h"
+#include "core/value/packed_list.h"
 #include "core/value/proto_codec.h"
 #include "transport/gpu_staging.h"
 #include "worker/ops/ops.h"
@@ -19,6 +20,7 @@ absl::StatusOr<Task> Task::Create(const v1::PlannedTask& planned,
   Task task;
   task.site_ = site;
   task.gpu_ = gpu;
+  task.takes_packed_lists_ = !planned.has_op() && actor.TakesPackedLists();
   if (gpu != nullptr) task.gpu_for_calls_ = {gpu->stream(), gpu->ordinal(), BorrowOnGpu, Copy};
   task.keywords_.assign(planned.keywords().begin(), planned.keywords().end());
   for (const int index : planned.results()) {
@@ -77,7 +79,11 @@ Value Task::Invoke(int64_t execution, std::span<Value> args) {
     if (Value failure = group()->Enter(); IsError(failure)) return failure;
   }
   for (Value& arg : args) {
+    if (!takes_packed_lists_ && HasPackedList(arg)) [[unlikely]] {
+      arg = ExpandPackedLists(arg);
+    }
     if (IsError(arg)) [[unlikely]] {
+      if (group() != nullptr) group()->Leave(arg);
       return std::move(arg);
     }
   }
@@ -121,6 +127,12 @@ std::span<ChannelWriter* const> Task::LendersOf(uint32_t result) const {
 Value Task::BorrowResult(uint32_t result, DType dtype, Dims shape) const {
   const auto lenders = LendersOf(result);
   return BorrowOrAllocate(lenders.empty() ? nullptr : lenders.back(), dtype, shape);
+}
+
+Value Task::BorrowIfOnlySent(uint32_t result, DType dtype, Dims shape) const {
+  const Result& planned = results_[result];
+  const bool is_only_sent = planned.num_uses == 1 && planned.lenders.size() == 1;
+  return is_only_sent ? planned.lenders[0]->Borrow(dtype, shape) : Value();
 }
 
 daglane_value Task::Borrow(const daglane_call* call, uint32_t result, uint8_t dtype,

@@ -28,8 +28,15 @@ class Task {
     results_[result].lenders.push_back(channel);
   }
 
+  // Call for each step that sends the result or takes it as an argument.
+  void CountUse(size_t result) { ++results_[result].num_uses; }
+
   // A tensor for a result, in a channel's slot if that can be, or an error.
   Value BorrowResult(uint32_t result, DType dtype, Dims shape) const;
+
+  // The same, but null unless a channel lends it and the result has no other use. So its reader
+  // cannot tell it from a copy.
+  Value BorrowIfOnlySent(uint32_t result, DType dtype, Dims shape) const;
 
   // Null unless it runs together with other tasks. Every rank must have arrived before Run.
   group::Group* group() const { return collectives_.group; }
@@ -45,6 +52,7 @@ class Task {
     // What a method or a fold is declared to return.
     std::optional<ValueType> type;
     std::vector<ChannelWriter*> lenders;
+    int num_uses = 0;
   };
 
   Task() = default;
@@ -68,6 +76,7 @@ class Task {
 
   TaskSite site_;
   Method method_;
+  bool takes_packed_lists_ = false;
   std::vector<Value> keywords_;
   std::vector<Result> results_;
   Gpu* gpu_ = nullptr;
