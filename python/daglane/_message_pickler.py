@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import copyreg
 import io
 import pickle
 from collections.abc import Callable
 from types import FunctionType
-from typing import Any
+from typing import Any, ClassVar
 
 from daglane import _by_value, _snapshot
 from daglane._pickling import Pickler, _same, is_by_value
@@ -14,6 +15,7 @@ from daglane._pickling import Pickler, _same, is_by_value
 # Protocol 5 lets a pickle leave a buffer out, and on loading puts whatever it is given in its
 # place. So this stands for each part that has been taken.
 _PLACEHOLDER = pickle.PickleBuffer(bytearray())
+_CODE_TYPES = type, FunctionType
 
 
 def _reduce_to_next_part() -> Any:
@@ -26,6 +28,11 @@ class _SharesVariables(Exception):
 
 
 class _MessagePickler(Pickler):
+    # cloudpickle's table is a ChainMap, which runs Python code for each object that it lacks. This
+    # is the same as one dict, and is made again when copyreg's part of it changes.
+    dispatch_table: ClassVar[dict[type, Any]] = {}
+    _registered: ClassVar[dict[type, Any] | None] = None
+
     def __init__(self, file: io.BytesIO, take: Callable[[object], bool], uses_cache: bool) -> None:
         def keep_in_band(buffer: pickle.PickleBuffer) -> bool:
             if buffer is _PLACEHOLDER:
@@ -35,13 +42,16 @@ class _MessagePickler(Pickler):
 
             return not take(np.frombuffer(buffer.raw(), np.uint8))
 
-        super().__init__(file, protocol=5, buffer_callback=keep_in_band)
+        if self._registered != copyreg.dispatch_table:
+            _MessagePickler.dispatch_table = dict(Pickler.dispatch_table)
+            _MessagePickler._registered = dict(copyreg.dispatch_table)
+        super().__init__(file, 5, keep_in_band)
         self._take, self._uses_cache = take, uses_cache
 
     def reducer_override(self, obj: object) -> Any:
         if obj is _same:
             return NotImplemented
-        if not isinstance(obj, type | FunctionType) or not self._uses_cache:
+        if not isinstance(obj, _CODE_TYPES) or not self._uses_cache:
             return _reduce_to_next_part() if self._take(obj) else super().reducer_override(obj)
         if (definition := _by_value.find(obj)) is None:
             if not is_by_value(reduced := super().reducer_override(obj)):

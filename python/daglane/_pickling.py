@@ -17,6 +17,7 @@ import cloudpickle
 
 # cloudpickle makes a class empty, and then gives it its attributes with the function of this name.
 _SET_CLASS_STATE = "_class_setstate"
+_SET_CLASS_STATE_BYTES = _SET_CLASS_STATE.encode()
 
 
 def _same(part: object) -> object:
@@ -83,6 +84,6 @@ def pickle_whole(value: object) -> bytes:
 def unpickle(pickled: bytes, *parts: object) -> Any:
     """`parts` are the objects that were left out of the pickle, in order."""
     # The subclass is slower, and matters only if the pickle defines a class.
-    if _SET_CLASS_STATE.encode() in pickled:
+    if _SET_CLASS_STATE_BYTES in pickled:
         return Unpickler(io.BytesIO(pickled), buffers=parts).load()  # type: ignore[arg-type]
     return pickle.loads(pickled, buffers=parts)

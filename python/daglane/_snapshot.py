@@ -9,11 +9,12 @@ import enum
 import functools
 import sys
 from collections.abc import Iterable, Iterator, Mapping
-from operator import contains, getitem, is_
 from types import CodeType, FunctionType, ModuleType
 from typing import Any, TypeAlias
 
 import cloudpickle
+
+from daglane import _core
 
 Code: TypeAlias = type | FunctionType
 
@@ -122,40 +123,22 @@ def _is_constant(value: object) -> bool:
 
 
 class Snapshot:
-    """What the attributes, globals and enclosing variables of some classes and functions are now.
-
-    It is kept in flat lists, so that `holds` runs no Python code for each entry.
-    """
+    """What the attributes, globals and enclosing variables of some classes and functions are now."""
 
     def __init__(self, members: Iterable[Code]) -> None:
         """Raises MutableState if one of them refers to something mutable."""
-        self._attributes: tuple[list[object], list[str], list[object]] = [], [], []
-        self._items: tuple[list[Mapping[str, object]], list[str], list[object]] = [], [], []
-        self._absent: tuple[list[Mapping[str, object]], list[str]] = [], []
-        self._sizes: tuple[list[Mapping[str, object]], list[int]] = [], []
+        self._bindings = _core.NameBindings()
         # It changes when any class is registered with an abstract one.
         self._abc_token: object = None
         for member in members:
             self._add_class(member) if isinstance(member, type) else self._add_function(member)
 
     def holds(self) -> bool:
-        objects, names, attributes = self._attributes
-        mappings, keys, items = self._items
-        try:
-            return (
-                all(map(is_, map(getitem, mappings, keys), items))
-                and all(map(is_, map(getattr, objects, names), attributes))
-                and list(map(len, self._sizes[0])) == self._sizes[1]
-                and not any(map(contains, *self._absent))
-                and (self._abc_token is None or self._abc_token == abc.get_cache_token())
-            )
-        # The second is for an enclosing variable that has been deleted.
-        except (KeyError, ValueError):
-            return False
+        return self._bindings.are_unchanged() and self._abc_token in (None, abc.get_cache_token())
 
     def _add_class(self, cls: type) -> None:
-        self._watch_attribute(cls, "__bases__")
-        self._watch_attribute(cls, "__name__")
+        self._bindings.add_attribute(cls, "__bases__")
+        self._bindings.add_attribute(cls, "__name__")
         self._watch_all_items(cls, vars(cls))
         if isinstance(cls, abc.ABCMeta):
             self._abc_token = abc.get_cache_token()
@@ -165,7 +148,7 @@ class Snapshot:
         if assigns_outside(code):
             raise MutableState(function, function.__qualname__, "assigns to an outer variable")
         for name in _FUNCTION_ATTRIBUTES:
-            self._watch_attribute(function, name)
+            self._bindings.add_attribute(function, name)
         self._check(function, "default arguments", function.__defaults__)
         self._watch_all_items(function, vars(function))
         if function.__kwdefaults__ is not None:
@@ -174,23 +157,20 @@ class Snapshot:
             if name in function.__globals__:
                 self._watch_item(function, function.__globals__, name)
             else:
-                _append(self._absent, function.__globals__, name)
+                self._bindings.add_item(function.__globals__, name)
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
             try:
                 self._check(function, name, cell.cell_contents)
             except ValueError:
                 raise MutableState(function, name, "has no value yet") from None
-            self._watch_attribute(cell, "cell_contents")
-
-    def _watch_attribute(self, owner: object, name: str) -> None:
-        _append(self._attributes, owner, name, getattr(owner, name))
+            self._bindings.add_attribute(cell, "cell_contents")
 
     def _watch_item(self, owner: Code, mapping: Mapping[str, object], key: str) -> None:
         self._check(owner, key, mapping[key])
-        _append(self._items, mapping, key, mapping[key])
+        self._bindings.add_item(mapping, key)
 
     def _watch_all_items(self, owner: Code, mapping: Mapping[str, object]) -> None:
-        _append(self._sizes, mapping, len(mapping))
+        self._bindings.add_size(mapping)
         for key in list(mapping):
             self._watch_item(owner, mapping, key)
 
@@ -198,8 +178,3 @@ class Snapshot:
     def _check(owner: Code, name: str, value: object) -> None:
         if not name.startswith(_LIBRARY_NAMES) and not _is_constant(value):
             raise MutableState(owner, f"{owner.__qualname__}'s {name}", "can change in place")
-
-
-def _append(columns: tuple[list[Any], ...], *row: object) -> None:
-    for column, entry in zip(columns, row, strict=True):
-        column.append(entry)
