@@ -87,8 +87,8 @@ class _DefinitionUnpickler(Unpickler):
         if is_defined_here(cls):
             self.has_own_class = True
             return False
-        self.versions[cls] = version = state[1][_VERSION]
-        return version != _version_of(cls)
+        self.versions[cls] = state[1][_VERSION]
+        return self.versions[cls] != _version_of(cls)
 
 
 def _forget(key: bytes) -> None:

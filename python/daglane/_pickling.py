@@ -85,5 +85,5 @@ def unpickle(pickled: bytes, *parts: object) -> Any:
     """`parts` are the objects that were left out of the pickle, in order."""
     # The subclass is slower, and matters only if the pickle defines a class.
     if _SET_CLASS_STATE_BYTES in pickled:
-        return Unpickler(io.BytesIO(pickled), buffers=parts).load()  # type: ignore[arg-type]
+        return Unpickler(io.BytesIO(pickled), buffers=parts).load()
     return pickle.loads(pickled, buffers=parts)

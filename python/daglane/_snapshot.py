@@ -9,7 +9,7 @@ import enum
 import functools
 import sys
 from collections.abc import Iterable, Iterator, Mapping
-from types import CodeType, FunctionType, ModuleType
+from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
 from typing import Any, TypeAlias
 
 import cloudpickle
@@ -31,18 +31,15 @@ _CONSTANT_CLASSES = {
 }
 _CONSTANT_MODULES = {"dataclasses", "typing", "numpy.dtypes"}
 
-# The names with which libraries store what they have worked out about a class. That is settled once
-# the class has been made. Any function in it is among a definition's members all the same.
-_LIBRARY_NAMES = (
-    *("__annotations_", "__slotnames__", "__slots__", "__signature__", "_abc_impl"),
-    # Dataclasses and named tuples.
-    *("__dataclass_", "repr_running", "_field_defaults"),
-    # Enums.
-    *("_member_", "_value2member_map_", "_unhashable_values_", "_hashable_values_"),
-    # Pydantic.
-    *("__pydantic_", "__class_vars__", "__private_attributes__", "model_config", "model_fields"),
-    "model_computed_fields",
+_LIBRARY_PREFIXES = (
+    *("__annotations_", "__slotnames__", "__slots__", "__signature__", "_abc_impl", "__dataclass_"),
+    *("__pydantic_", "__class_vars__", "__private_attributes__"),
 )
+_ENUM_NAMES = {
+    *("_member_names_", "_member_map_", "_value2member_map_"),
+    *("_hashable_values_", "_unhashable_values_", "_unhashable_values_map_"),
+}
+_PYDANTIC_NAMES = {"model_config", "model_fields", "model_computed_fields"}
 
 _FUNCTION_ATTRIBUTES = "__code__", "__defaults__", "__kwdefaults__", "__dict__", "__name__"
 
@@ -79,7 +76,7 @@ def assigns_outside(code: CodeType) -> bool:
 def _is_pickled_by_name(value: Any) -> bool:
     if isinstance(value, ModuleType):
         return len(cloudpickle.Pickler.dispatch_table[ModuleType](value)[1]) == 1
-    if isinstance(value, type(len)) and value.__self__ is not None:
+    if isinstance(value, BuiltinFunctionType) and value.__self__ is not None:
         return isinstance(value.__self__, ModuleType | type)
     if not callable(value) or getattr(value, "__module__", "__main__") == "__main__":
         return False
@@ -122,8 +119,26 @@ def _is_constant(value: object) -> bool:
     return parts is not None and all(map(_is_constant, parts))
 
 
+def _is_library_state(owner: Code, name: str) -> bool:
+    """Whether a library stores under this name what it has worked out about a class.
+
+    That is settled once the class has been made. Any function in it is among a definition's members
+    all the same. Elsewhere, a user may have given the same name to something that does change.
+    """
+    if name.startswith(_LIBRARY_PREFIXES):
+        return True
+    if isinstance(owner, FunctionType):
+        # The wrapper around a dataclass's __repr__ keeps the set of calls in progress.
+        return name == "repr_running" and owner.__code__.co_name == "wrapper"
+    return (
+        (name in _ENUM_NAMES and issubclass(owner, enum.Enum))
+        or (name == "_field_defaults" and issubclass(owner, tuple))
+        or (name in _PYDANTIC_NAMES and hasattr(owner, "__pydantic_complete__"))
+    )
+
+
 class Snapshot:
-    """What the attributes, globals and enclosing variables of some classes and functions are now."""
+    """What the attributes, globals and enclosing variables of classes and functions are now."""
 
     def __init__(self, members: Iterable[Code]) -> None:
         """Raises MutableState if one of them refers to something mutable."""
@@ -176,5 +191,5 @@ class Snapshot:
 
     @staticmethod
     def _check(owner: Code, name: str, value: object) -> None:
-        if not name.startswith(_LIBRARY_NAMES) and not _is_constant(value):
+        if not _is_library_state(owner, name) and not _is_constant(value):
             raise MutableState(owner, f"{owner.__qualname__}'s {name}", "can change in place")

@@ -14,6 +14,11 @@ _PICKLED_BY_TORCH = {
     *(torch.float16, torch.bfloat16, torch.float32, torch.float64),
     *(torch.complex64, torch.complex128),
 }
+# Those of the C++ DType. DLPack would present some others as these, such as int4 as int8.
+_EXPORTED = _PICKLED_BY_TORCH | {
+    getattr(torch, name, None)
+    for name in ("uint16", "uint32", "uint64", "float8_e4m3fn", "float8_e5m2")
+}
 _INTEGERS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
@@ -30,7 +35,7 @@ def export_tensor(tensor: torch.Tensor, gpu: int) -> object | None:
     if (
         not (tensor.is_cpu or tensor.is_cuda)
         or tensor.layout is not torch.strided
-        or tensor.is_quantized
+        or tensor.dtype not in _EXPORTED
         or tensor.is_nested
     ):
         return None

@@ -72,7 +72,7 @@ def get(refs: AnyRef | Sequence[AnyRef], timeout: float | None = None) -> Any:
 
 
 def _wait_among(awaited: AnyRef, refs: Sequence[AnyRef], deadline: float) -> bool:
-    """Says whether one of the refs is ready in time. It may need the others, so their errors raise."""
+    """Whether one of the refs is ready in time. It may need the others, so their errors raise."""
 
     def time_left(most: float) -> float:
         return max(min(deadline - time.monotonic(), most), 0)

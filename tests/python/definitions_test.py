@@ -141,6 +141,18 @@ def test_a_definition_with_mutable_state_travels_each_time_and_says_so_once():
     assert "module" in line
 
 
+@pytest.mark.parametrize("name", ["model_config", "_member_map_", "repr_running"])
+@pytest.mark.parametrize("prefix", ["", "Own."])
+def test_state_that_has_a_name_which_libraries_use_is_still_watched(prefix, name):
+    script(f"""
+        class Own:
+            def __call__(self): return {prefix}{name}["number"]
+        {prefix}{name} = state = dict()
+        call = chain(a.call)
+        for state["number"] in range(3):
+            assert call(Own()) == state["number"]""")
+
+
 def test_what_an_actor_changes_in_a_definition_does_not_last():
     script("""
         class Own:

@@ -20,6 +20,8 @@ def main() -> None:
         fcntl.ioctl(probe, SET_INTERFACE_FLAGS, struct.pack("16sH22x", b"lo", UP))
     # The second stops Ray from looking for an outside address.
     os.environ.update(RAY_USAGE_STATS_ENABLED="0", RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0")
+    # Some of Ray's graphs never finish tearing down, and it would wait 30 s for each actor.
+    os.environ["RAY_CGRAPH_teardown_timeout"] = "1"  # noqa: SIM112
     sys.exit(subprocess.call(sys.argv[2:]))
 
 
