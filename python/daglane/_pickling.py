@@ -9,6 +9,7 @@ import functools
 import io
 import pickle
 import sys
+import weakref
 from collections.abc import Callable
 from types import CodeType
 from typing import Any
@@ -18,6 +19,9 @@ import cloudpickle
 # cloudpickle makes a class empty, and then gives it its attributes with the function of this name.
 _SET_CLASS_STATE = "_class_setstate"
 _SET_CLASS_STATE_BYTES = _SET_CLASS_STATE.encode()
+
+# The attributes that the latest pickle gave each class.
+_received_names: weakref.WeakKeyDictionary[type, set[str]] = weakref.WeakKeyDictionary()
 
 
 def _same(part: object) -> object:
@@ -71,8 +75,13 @@ class Unpickler(pickle.Unpickler):
     def _set_class_state(
         self, setter: Callable[[type, Any], object], cls: type, state: Any
     ) -> None:
-        if self.wants_state(cls, state):
-            setter(cls, state)
+        if not self.wants_state(cls, state):
+            return
+        # cloudpickle only adds attributes, so one that the sender has deleted would stay.
+        for name in _received_names.get(cls, set()).difference(state[0]).intersection(vars(cls)):
+            delattr(cls, name)
+        _received_names[cls] = set(state[0])
+        setter(cls, state)
 
 
 def pickle_whole(value: object) -> bytes:

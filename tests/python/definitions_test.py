@@ -126,6 +126,19 @@ def test_a_definition_is_sent_again_once_anything_in_it_is_rebound(change):
     assert script(definitions, change, "assert results() == {1121}") == ""
 
 
+@pytest.mark.parametrize("change", ["del Own.number", "Own.number = Base.number"])
+def test_a_reader_loses_an_attribute_that_is_no_longer_overridden(change):
+    definitions = """
+        class Base:
+            number = 1
+        class Own(Base):
+            number = 2
+            def __call__(self): return self.number
+        call = chain(a.echo, b.call)
+        assert call(Own()) == 2"""
+    script(definitions, change, "assert call(Own()) == 1")
+
+
 def test_a_definition_with_mutable_state_travels_each_time_and_says_so_once():
     said = script("""
         WEIGHTS = [0]
