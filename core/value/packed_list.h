@@ -104,7 +104,7 @@ class PackedListReader {
  private:
   std::string_view TakeBytes(size_t count) {
     if (count > rest_.size()) Refuse();
-    const std::string_view taken(rest_.data(), count);
+    const std::string_view taken = rest_.substr(0, count);
     rest_.remove_prefix(count);
     return taken;
   }

@@ -66,8 +66,7 @@ absl::StatusOr<std::shared_ptr<void>> ServeMetrics(client::Address& address,
                                                    ControlDispatcher& dispatcher,
                                                    Registry& registry) try {
   ASSIGN_OR_RETURN(const std::string ports, ListeningPorts(address));
-  const auto server =
-      std::make_shared<MetricsServer>(std::make_shared<Collector>(dispatcher, registry));
+  auto server = std::make_shared<MetricsServer>(std::make_shared<Collector>(dispatcher, registry));
   // A caller holds a thread until it has sent its request, so a silent one is dropped soon.
   server->exposer.emplace(std::vector<std::string>{"listening_ports", ports, "num_threads", "4",
                                                    "request_timeout_ms", "500"});

@@ -110,12 +110,11 @@ class ListUnpacker {
       case kFloat:
         return Steal(PyFloat_FromDouble(std::bit_cast<double>(token.number)));
       case kString:
-        return Steal(PyUnicode_DecodeUTF8(token.payload.data(), size, nullptr));
+        return Text(token.payload);
       case kBytes:
-        return Steal(PyBytes_FromStringAndSize(token.payload.data(), size));
+        return nb::bytes(token.payload.data(), token.payload.size());
       case kSharedString:
-        return shared_.emplace_back(
-            Steal(PyUnicode_DecodeUTF8(token.payload.data(), size, nullptr)));
+        return shared_.emplace_back(Text(token.payload));
       case kRepeat:
         return shared_[token.number];
       case kList:
@@ -134,6 +133,10 @@ class ListUnpacker {
   }
 
  private:
+  static nb::object Text(std::string_view utf8) {
+    return Steal(PyUnicode_DecodeUTF8(utf8.data(), static_cast<Py_ssize_t>(utf8.size()), nullptr));
+  }
+
   nb::object Fill(nb::object sequence, decltype(PyList_SetItem) set_item, int depth) {
     for (Py_ssize_t i = 0; i < Py_SIZE(sequence.ptr()); ++i)
       set_item(sequence.ptr(), i, Take(depth + 1).release().ptr());

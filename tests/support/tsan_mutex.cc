@@ -34,4 +34,7 @@ here:
   kOriginal(this);
 }
 
+// Under this sanitizer the header expects the library to define it, and the prebuilt one does not.
+void absl::Mutex::Dtor() {}
+
 #endif

@@ -7,7 +7,7 @@ import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from tools.dev.workspace import CACHE, ROOT, TOOLCHAIN, ask_bazel
+from tools.dev.workspace import ASAN_OPTIONS, CACHE, ROOT, TOOLCHAIN, ask_bazel
 
 _CLANG = Path(os.environ["DAGLANE_FUZZ"], "bin")
 _WORK = CACHE / "fuzzing"
@@ -55,8 +55,7 @@ def _fuzz(target: str, sources: list[str], seconds: int) -> bool:
     seeds = ROOT / "tests/fuzz" / target
     options = [f"-max_total_time={seconds}", "-timeout=20", f"-artifact_prefix={seeds}/"]
     variables = {
-        # The prebuilt Abseil and Protobuf do not keep up the annotations on their own containers.
-        "ASAN_OPTIONS": "detect_container_overflow=0:allow_user_poisoning=0",
+        "ASAN_OPTIONS": ASAN_OPTIONS,
         "ASAN_SYMBOLIZER_PATH": str(_CLANG / "llvm-symbolizer"),
     }
     done = subprocess.run(

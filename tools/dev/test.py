@@ -10,7 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 from xml.etree import ElementTree
 
-from tools.dev.workspace import BAZEL, HAS_CUDA, ROOT, TOOLCHAIN, ask_bazel
+from tools.dev.workspace import ASAN_OPTIONS, BAZEL, HAS_CUDA, ROOT, TOOLCHAIN, ask_bazel
 
 
 def _count(report: Path) -> Counter[str]:
@@ -97,8 +97,8 @@ def _sanitized() -> Counter[str]:
             "DAGLANE_TEST_PRODUCT": product,
             "PYTHONPATH": folder,
             "LD_PRELOAD": TOOLCHAIN / "lib/libasan.so",
-            # Python frees little at its exit. .bazelrc explains the second.
-            "ASAN_OPTIONS": f"detect_leaks=0:detect_container_overflow=0:log_path={folder}/report",
+            # Python frees little at its exit.
+            "ASAN_OPTIONS": f"{ASAN_OPTIONS}:detect_leaks=0:log_path={folder}/report",
             "UBSAN_OPTIONS": f"print_stacktrace=1:log_path={folder}/report",
         }
         environment = [f"{name}={value}" for name, value in settings.items()]

@@ -9,6 +9,8 @@ TOOLCHAIN = Path(os.environ["DAGLANE_TOOLCHAIN"])
 CACHE = Path(os.environ["DAGLANE_CACHE"])
 HAS_CUDA = bool(os.environ["DAGLANE_CUDA"])
 BAZEL = str(ROOT / "tools/dev/bazel")
+# The prebuilt Abseil and Protobuf do not keep up the annotations on their own containers.
+ASAN_OPTIONS = "detect_container_overflow=0:allow_user_poisoning=0"
 
 
 def ask_bazel(*args: str) -> str:
