@@ -9,17 +9,16 @@ from typing import Any
 import torch
 from torch.utils import dlpack
 
+# These are names, since older versions of PyTorch lack some of the dtypes.
 _PICKLED_BY_TORCH = {
-    *(torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64),
-    *(torch.float16, torch.bfloat16, torch.float32, torch.float64),
-    *(torch.complex64, torch.complex128),
+    *("torch.bool", "torch.uint8", "torch.int8", "torch.int16", "torch.int32", "torch.int64"),
+    *("torch.float16", "torch.bfloat16", "torch.float32", "torch.float64"),
+    *("torch.complex64", "torch.complex128"),
 }
 # Those of the C++ DType. DLPack would present some others as these, such as int4 as int8.
 _EXPORTED = _PICKLED_BY_TORCH | {
-    getattr(torch, name, None)
-    for name in ("uint16", "uint32", "uint64", "float8_e4m3fn", "float8_e5m2")
+    *("torch.uint16", "torch.uint32", "torch.uint64", "torch.float8_e4m3fn", "torch.float8_e5m2"),
 }
-_INTEGERS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
 @functools.cache
@@ -35,7 +34,7 @@ def export_tensor(tensor: torch.Tensor, gpu: int) -> object | None:
     if (
         not (tensor.is_cpu or tensor.is_cuda)
         or tensor.layout is not torch.strided
-        or tensor.dtype not in _EXPORTED
+        or str(tensor.dtype) not in _EXPORTED
         or tensor.is_nested
     ):
         return None
@@ -67,9 +66,10 @@ def reduce_tensor(tensor: Any) -> Any:
     """How to pickle a tensor. PyTorch cannot unpickle those of its newer dtypes by itself."""
     if tensor.layout is not torch.strided or tensor.is_nested or tensor.is_meta:
         return NotImplemented
-    if tensor.is_quantized or tensor.dtype in _PICKLED_BY_TORCH:
+    if tensor.is_quantized or str(tensor.dtype) in _PICKLED_BY_TORCH:
         return NotImplemented
-    bits = tensor.detach().resolve_conj().resolve_neg().view(_INTEGERS[tensor.element_size()])
+    integers = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+    bits = tensor.detach().resolve_conj().resolve_neg().view(integers[tensor.element_size()])
     return _view_as, (bits, tensor.dtype, tensor.requires_grad)
 
 

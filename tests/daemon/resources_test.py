@@ -52,7 +52,7 @@ def test_the_daemon_raises_a_soft_limit_on_file_size(sockets, tmp_path):
     assert daemon.stop() == 0
 
 
-@pytest.mark.measures_memory
+@pytest.mark.unsanitized
 def test_the_daemon_returns_memory_after_a_burst(daemon):
     daglane.init(daemon.address)
     probe = Probe.remote()
@@ -74,7 +74,7 @@ changes_user = pytest.mark.skipif(
 )
 
 
-@pytest.mark.measures_memory
+@pytest.mark.unsanitized
 @changes_user
 def test_a_daemon_that_is_short_of_threads_says_so_or_starts(sockets):
     for limit in range(1, 80):
@@ -86,7 +86,7 @@ def test_a_daemon_that_is_short_of_threads_says_so_or_starts(sockets):
     assert (limit > 1, done.returncode) == (True, 0)
 
 
-@pytest.mark.measures_memory
+@pytest.mark.unsanitized
 @changes_user
 def test_a_shortage_of_threads_fails_only_the_request_that_needed_one(sockets, tmp_path):
     daemon = Daemon(sockets, f"--listen=unix:{sockets}/d.sock", within=AS_OWN_USER)

@@ -6,7 +6,7 @@ from tests.support.programs import run
 from tools.bench.excess import EXCESS
 
 
-@pytest.mark.measures_memory
+@pytest.mark.unsanitized
 @pytest.mark.parametrize("limit", EXCESS)
 def test_a_file_past_a_limit_is_refused(limit, tmp_path):
     make, said = EXCESS[limit]

@@ -42,12 +42,12 @@ def fork_a_sleeper():
 def test_a_death_is_seen_and_the_actor_is_restarted(old_daemon):
     daglane.init(old_daemon.address)
     actor = Probe.options(max_restarts=1).remote()
-    graph = actor.apply.bind(daglane.dag.InputNode(), signal.SIGSEGV).compile()
+    graph = actor.apply.bind(daglane.dag.InputNode(), signal.SIGABRT).compile()
     first = actor.pid.remote().get()
     actor.apply.remote(fork_a_sleeper).get()
-    with pytest.raises(ActorDiedError, match=r"signal 11 \(SIGSEGV\)"):
+    with pytest.raises(ActorDiedError, match=r"signal 6 \(SIGABRT\)"):
         graph.execute(signal.raise_signal).get()
-    assert graph.execute(int).get() == signal.SIGSEGV
+    assert graph.execute(int).get() == signal.SIGABRT
     assert actor.pid.remote().get() != first
 
 

@@ -148,6 +148,7 @@ def test_a_graph_keeps_its_share_of_the_budget_while_it_restarts(sockets, tmp_pa
     daemon.stop()
 
 
+@pytest.mark.unsanitized
 def test_a_worker_without_descriptors_fails_only_the_graph_that_asked():
     actor = Probe.remote()
     first = actor.echo.bind(InputNode()).compile()

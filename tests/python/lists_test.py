@@ -70,7 +70,7 @@ def peak_kib():
     return int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1])
 
 
-@pytest.mark.measures_memory
+@pytest.mark.unsanitized
 def test_a_long_list_takes_no_more_memory_than_its_pickle():
     words = [str(i) for i in range(500_000)]
     as_list = graph_of(lambda each: len(each) and peak_kib()).execute(words).get()

@@ -89,6 +89,7 @@ def _sanitized() -> Counter[str]:
     flags = ["--config=asan", "--experimental_convenience_symlinks=ignore"]
     ask_bazel("build", *flags, "//:programs", "//:lib/libdaglane.so", "//python:_core.so")
     product = Path(ask_bazel("info", *flags, "bazel-bin").strip())
+    print_rpath = ["patchelf", "--print-rpath", str(product / "libexec/daglane-worker")]
     with tempfile.TemporaryDirectory() as folder:
         package = shutil.copytree(ROOT / "python/daglane", Path(folder, "daglane"), symlinks=True)
         (package / "_core.so").unlink()
@@ -97,12 +98,14 @@ def _sanitized() -> Counter[str]:
             "DAGLANE_TEST_PRODUCT": product,
             "PYTHONPATH": folder,
             "LD_PRELOAD": TOOLCHAIN / "lib/libasan.so",
+            # A worker loads OpenBLAS with dlopen, which under ASan ignores the worker's run path.
+            "LD_LIBRARY_PATH": subprocess.check_output(print_rpath, text=True).strip(),
             # Python frees little at its exit.
             "ASAN_OPTIONS": f"{ASAN_OPTIONS}:detect_leaks=0:log_path={folder}/report",
             "UBSAN_OPTIONS": f"print_stacktrace=1:log_path={folder}/report",
         }
         environment = [f"{name}={value}" for name, value in settings.items()]
-        chosen = ["-m", "not measures_memory", "tests/daemon", "tests/operations", "tests/python"]
+        chosen = ["-m", "not unsanitized", "tests/daemon", "tests/operations", "tests/python"]
         verdicts = _pytest(["env", *environment, sys.executable], *chosen)
         # A fault in a process that was ending anyway fails no test.
         for report in Path(folder).glob("report.*"):
