@@ -164,6 +164,7 @@ def test_a_broken_promise_fails_that_execution_on_the_whole_mesh():
         )
 
 
+@pytest.mark.unsanitized
 @pytest.mark.parametrize("pin", ["S0,R", "R,S0"])
 def test_an_actor_reads_only_its_shard_of_a_file(pin, tmp_path):
     weight, x = numbers(1024, 1024), numbers(1, 1024)
