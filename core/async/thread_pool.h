@@ -41,8 +41,10 @@ class ThreadPool {
       set(std::move(result));
     });
     co_await outcome.Wait();
-    if (outcome.value().index() == 0) std::rethrow_exception(std::get<0>(outcome.value()));
-    co_return std::get<1>(std::move(outcome.value()));
+    // The pool may be the last to drop the future, and must not destroy the exception with it.
+    Outcome result = std::move(outcome.value());
+    if (result.index() == 0) std::rethrow_exception(std::get<0>(result));
+    co_return std::get<1>(std::move(result));
   }
 
   // Drops a reference on the pool, because the object's destructor may block. It may be null.
