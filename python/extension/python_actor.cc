@@ -93,7 +93,8 @@ class PythonActor final : public worker::Actor {
     });
     current_call = nullptr;
     packer_.ForgetBorrowed();
-    result = Catching("", [&] { return allocator.Finish(result), std::move(result); });
+    if (allocator.NeedsFinish(result))
+      result = Catching("", [&] { return allocator.Finish(result), std::move(result); });
     if (gpu == kNoGpu) return result;
     return Catching("", [&] { return LeavePython(gpu), std::move(result); });
   }

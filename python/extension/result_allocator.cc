@@ -169,9 +169,6 @@ void ResultAllocator::Finish(Value& returned) {
       !is_split || (returned.kind() == Value::Kind::kList && returned.size() == forecasts_.size());
   for (size_t result = 0; result < forecasts_.size(); ++result) {
     ResultForecast& forecast = forecasts_[result];
-    if (forecast.bytes == 0 && !is_split && returned.raw().word < kSmallestLent) [[likely]] {
-      return;
-    }
     if (has_results) Learn(is_split ? returned[result] : returned, forecast);
     forecast.allocations.clear();
     forecast.pause = std::max(forecast.pause - 1, 0);

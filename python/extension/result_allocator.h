@@ -45,6 +45,11 @@ class ResultAllocator {
   // copies any lent array that Python can still reach, and so could change after it has been sent.
   void Finish(Value& returned);
 
+  // Whether Finish has anything to do. For most calls it has not.
+  bool NeedsFinish(const Value& returned) const {
+    return forecasts_.size() > 1 || forecasts_[0].bytes != 0 || returned.is_tensor();
+  }
+
   // For the memory handler. It returns null, or memory from a channel, or else from `allocate`.
   void* Allocate(size_t bytes, absl::FunctionRef<void*()> allocate);
 

@@ -119,6 +119,21 @@ def isolate(file: Path, private: Path, exports: Mapping[str, str] | None = None)
     file.write_bytes(re.sub(versions, b"DAG", file.read_bytes()))
 
 
+def _put_largest_first(file: Path) -> None:
+    """The loader looks for each symbol in every library in turn, and Abseil has about ninety.
+
+    Most symbols are in these few, so a worker starts in two thirds of the time if they come first.
+    """
+    largest = re.compile(rf"{_LIBRARY_PREFIX}(stdc\+\+|protobuf|grpc|crypto)\.so")
+    moves = [
+        word
+        for needed in filter(largest.match, patchelf("--print-needed", file).split())
+        for word in ("--remove-needed", needed, "--add-needed", needed)
+    ]
+    if moves:
+        patchelf(*moves, file)
+
+
 def _protobufs(private: Path) -> tuple[Path, Path]:
     """The first copy, and the second."""
     [first] = private.glob(private_name("libprotobuf.so*"))
@@ -197,6 +212,7 @@ def main() -> None:
     shutil.copyfile(args.source, args.target)
     args.target.chmod(0o755)
     isolate(args.target, args.private, dict(args.export))
+    _put_largest_first(args.target)
     if args.second_protobuf:
         _use_second_protobuf(args.target, args.private)
     set_search_path(args.target, str(args.private), foreign_folders(args.target))
