@@ -29,12 +29,12 @@ _USE_MESSAGES = (
 )
 
 def _precompiled(name):
-    """The arguments that have a cc_library start each file with that precompiled header."""
+    """What a cc_library needs to start each file with that precompiled header, or with none."""
     package = "tools/bazel/precompiled"
-    return {
-        "additional_compiler_inputs": ["//{}:{}".format(package, name)],
-        "copts": ["-include", "$(BINDIR)/{}/{}".format(package, name)],
-    }
+    return struct(
+        inputs = ["//{}:{}".format(package, name)] if name else [],
+        copts = ["-include", "$(BINDIR)/{}/{}".format(package, name)] if name else [],
+    )
 
 def _unity(srcs):
     """Has the compiler read all of a target's .cc files as one unit, by including the others in the last.
@@ -49,28 +49,32 @@ def _unity(srcs):
         copts = ["-include{}/{}".format(native.package_name(), file) for file in others],
     )
 
-def daglane_library(name, srcs = None, hdrs = None, copts = [], textual_hdrs = [], **kwargs):
+def daglane_library(name, srcs = None, hdrs = None, copts = [], precompiled = None, textual_hdrs = [], **kwargs):
     """A library made of NAME.h and NAME.cc, unless its files are given.
 
     Args:
       name: The library's name.
       srcs: Its sources.
       hdrs: Its headers.
-      copts: More flags. A precompiled header is of no use with those, so then there is none.
+      copts: More flags.
+      precompiled: A precompiled header that was made with those flags. Without more flags, the
+        default is the one that suits the folder.
       textual_hdrs: As for cc_library.
       **kwargs: Passed to cc_library.
     """
-    uses_messages = native.package_name().startswith(_USE_MESSAGES)
-    extra = {"copts": copts} if copts else _precompiled("messages" if uses_messages else "libraries")
+    if not copts:
+        precompiled = "messages" if native.package_name().startswith(_USE_MESSAGES) else "libraries"
+    header = _precompiled(precompiled)
     unit = _unity(native.glob([name + ".cc"], allow_empty = True) if srcs == None else srcs)
     native.cc_library(
         name = name,
         srcs = unit.srcs,
         hdrs = native.glob([name + ".h"], allow_empty = True) if hdrs == None else hdrs,
         textual_hdrs = textual_hdrs + unit.included,
-        copts = _WARNINGS + extra.pop("copts") + unit.copts,
+        additional_compiler_inputs = header.inputs,
+        copts = _WARNINGS + copts + header.copts + unit.copts,
         linkstatic = True,
-        **(kwargs | extra)
+        **kwargs
     )
 
 def daglane_folder(apart = [], **kwargs):
@@ -151,22 +155,29 @@ def daglane_actor_library(name, deps = [], **kwargs):
     """A shared library of C++ actors, for a graph file's `cpp`."""
     daglane_binary(name = name, linkshared = True, deps = deps + ["//include:actor"], **kwargs)
 
-def daglane_test(name, srcs = None, deps = [], **kwargs):
+def daglane_test_library(name, **kwargs):
+    """Test cases or helpers that several tests share."""
+    daglane_library(
+        name = name,
+        copts = UNOPTIMISED,
+        precompiled = "tests",
+        testonly = True,
+        alwayslink = True,
+        **kwargs
+    )
+
+def daglane_test(name, srcs = None, shared_libraries = [], deps = [], **kwargs):
     """A Catch2 test made of NAME.cc, unless its files are given."""
-    unit = _unity([name + ".cc"] if srcs == None else srcs)
+
+    # A cc_test cannot take a precompiled header, so a library holds the cases.
+    daglane_test_library(name = name + "_cases", srcs = [name + ".cc"] if srcs == None else srcs, deps = deps)
     native.cc_test(
         name = name,
-        srcs = unit.srcs,
-        copts = _WARNINGS + UNOPTIMISED + unit.copts,
-        deps = deps + [name + "_included", "//tests/support:tsan_mutex", "@deps//:catch2"],
+        srcs = shared_libraries,
+        deps = [name + "_cases", "//tests/support:tsan_mutex", "@deps//:catch2"],
         args = ["--order=decl"],
         **kwargs
     )
-    native.cc_library(name = name + "_included", textual_hdrs = unit.included, testonly = True)
-
-def daglane_test_library(name, **kwargs):
-    """Test cases or helpers that several tests share."""
-    daglane_library(name = name, copts = UNOPTIMISED, testonly = True, alwayslink = True, **kwargs)
 
 def daglane_proto_library(name, src, imports = [], grpc = False, **kwargs):
     """The C++ code for one .proto file.
@@ -194,6 +205,7 @@ def daglane_proto_library(name, src, imports = [], grpc = False, **kwargs):
             src = src,
         ),
     )
+    header = _precompiled("libraries")
     for suffix, kind in kinds.items():
         native.cc_library(
             name = name + suffix,
@@ -201,5 +213,7 @@ def daglane_proto_library(name, src, imports = [], grpc = False, **kwargs):
             hdrs = [stem + kind + ".h"],
             includes = ["."],
             deps = [name, "@deps//:grpc"] if suffix else imports + ["@deps//:protobuf"],
-            **(kwargs | _precompiled("libraries"))
+            additional_compiler_inputs = header.inputs,
+            copts = header.copts,
+            **kwargs
         )

@@ -9,7 +9,7 @@ def _impl(ctx):
     variables = cc_common.create_compile_variables(
         feature_configuration = features,
         cc_toolchain = toolchain,
-        user_compile_flags = ctx.fragments.cpp.copts + ctx.fragments.cpp.cxxopts,
+        user_compile_flags = ctx.fragments.cpp.copts + ctx.fragments.cpp.cxxopts + ctx.attr.copts,
         quote_include_directories = depset(["."]),
         system_include_directories = context.system_includes,
         use_pic = True,
@@ -33,6 +33,7 @@ def _impl(ctx):
 precompiled_header = rule(
     implementation = _impl,
     attrs = {
+        "copts": attr.string_list(),
         "deps": attr.label_list(providers = [CcInfo]),
         "hdrs": attr.label_list(allow_files = [".h"]),
         "src": attr.label(allow_single_file = [".h"], mandatory = True),
