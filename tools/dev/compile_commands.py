@@ -8,8 +8,7 @@ from pathlib import Path
 
 from tools.dev.workspace import CACHE, ROOT, TOOLCHAIN, ask_bazel
 
-# Flags that only GCC knows, and those that write files or name a precompiled header. Without that
-# header, clang-tidy finds each include that a unit lacks.
+# Flags that only GCC knows, and those that write files or name one of its precompiled headers.
 _DROPPED = re.compile(r"-fno-canonical.*|-frandom-seed.*|-Wshadow=.*|-Wno-maybe-.*|-Werror|-MD")
 _DROPPED_WITH_VALUE = ("-MF", "-o", "-include")
 

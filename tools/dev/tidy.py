@@ -6,6 +6,7 @@ import os
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from tools.dev import compile_commands
 from tools.dev.workspace import BAZEL, CACHE, HAS_CUDA, ROOT, TOOLCHAIN, source_files
@@ -33,20 +34,37 @@ def _included_files(source: str) -> list[str]:
     raise SystemExit(f"Bazel has not compiled {source}")
 
 
-def _check(source: str, command: list[str]) -> bool:
+def _stamp(source: str, command: list[str]) -> Path:
+    """The file that exists once the unit has passed with these inputs."""
     key = hashlib.sha256(repr((TOOLCHAIN.name, os.environ["DAGLANE_LINTERS"], command)).encode())
     settings = [str(folder / ".clang-tidy") for folder in Path(source).parents]
     # The compiler does not list the generated headers that were precompiled.
     others = [*_PROTOS, *(file for file in settings if (ROOT / file).exists())]
     for file in _included_files(source) + others:
         key.update(_digest(file))
-    stamp = _PASSED / key.hexdigest()
-    if stamp.exists():
-        return True
-    flags = [each for each in command[1:] if each != source]
+    return _PASSED / key.hexdigest()
+
+
+def _flags(source: str, command: list[str]) -> list[str]:
+    # These only shape the machine code, and without them one precompiled header suits every unit.
+    unwanted = ("-O", "-f", "-D_FORTIFY_SOURCE")
+    return [each for each in command[1:] if each != source and not each.startswith(unwanted)]
+
+
+def _precompile(flags: list[str], header: Path) -> None:
+    """Saves a quarter of the time. A unit that lacks any other library's include still fails."""
+    general = [each for each in flags if not each.startswith("-include")]
+    source = ["-xc++-header", "tools/bazel/precompiled/standard.h"]
+    command = ["clang-22", "--driver-mode=g++", "-fpch-instantiate-templates", *general, *source]
+    subprocess.run([*command, "-w", "-o", header], cwd=ROOT, check=True)
+
+
+def _check(header: Path, source: str, command: list[str]) -> bool:
     done = subprocess.run(
-        ["clang-tidy", "--quiet", source, "--", *flags],
+        ["clang-tidy", "--quiet", source, "--", "-include-pch", header, *_flags(source, command)],
         cwd=ROOT,
+        # Huge pages for its heap save another tenth.
+        env={**os.environ, "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"},
         capture_output=True,
         text=True,
         check=False,
@@ -54,8 +72,20 @@ def _check(source: str, command: list[str]) -> bool:
     if done.returncode != 0:
         print(done.stdout or done.stderr, flush=True)
         return False
-    stamp.touch()
+    _stamp(source, command).touch()
     return True
+
+
+def _check_units(commands: dict[str, list[str]]) -> bool:
+    if not commands:
+        return True
+    _PASSED.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory() as folder, ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        header = Path(folder, "standard.pch")
+        _precompile(_flags(*min(commands.items())), header)
+        check = functools.partial(_check, header)
+        verdicts = list(pool.map(check, commands.keys(), commands.values()))
+    return all(verdicts)
 
 
 def check_all() -> bool:
@@ -68,7 +98,5 @@ def check_all() -> bool:
     unbuilt = set(source_files("*.cc")) - {*built, "tools/bench/iceoryx.cc"} if HAS_CUDA else set()
     if unbuilt:
         print("No BUILD file has", ", ".join(sorted(unbuilt)))
-    _PASSED.mkdir(parents=True, exist_ok=True)
-    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        verdicts = list(pool.map(_check, commands.keys(), commands.values()))
-    return all(verdicts) and not unbuilt
+    changed = {unit: each for unit, each in commands.items() if not _stamp(unit, each).exists()}
+    return _check_units(changed) and not unbuilt

@@ -1,23 +1,4 @@
 // The libraries' headers that most files include. Each file still includes what it uses.
-#include <algorithm>
-#include <array>
-#include <atomic>
-#include <chrono>
-#include <deque>
-#include <filesystem>
-#include <functional>
-#include <list>
-#include <map>
-#include <memory>
-#include <mutex>
-#include <optional>
-#include <ranges>
-#include <set>
-#include <span>
-#include <string>
-#include <thread>
-#include <vector>
-
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
 #include "absl/functional/any_invocable.h"
@@ -27,3 +8,4 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "absl/synchronization/mutex.h"
+#include "tools/bazel/precompiled/standard.h"
