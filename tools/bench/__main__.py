@@ -11,7 +11,8 @@ import time
 from pathlib import Path
 
 from tools.bench import report
-from tools.bench.rows import ROWS
+from tools.bench.baseline import PREFIX, Baseline
+from tools.bench.rows import ROWS, Row
 
 HERE = Path(__file__).resolve().parent
 BUILT = HERE.parents[1] / "bazel-bin/tools/bench"
@@ -75,6 +76,21 @@ def measure(measurement: str) -> dict[str, float]:
     }
 
 
+def take_rounds(rows: list[Row], count: int, baseline: Baseline | None) -> report.Rounds:
+    names = list(dict.fromkeys(name for row in rows for name in (row.ours, row.peer) if name))
+    # A machine's speed drifts, so the baseline takes each measurement straight after this commit.
+    ordered = sorted(names, key=lambda name: names.index(name.removeprefix(PREFIX)))
+    rounds: report.Rounds = {name: [] for name in ordered}
+    for number in range(count):
+        print(f"round {number + 1} of {count}", file=sys.stderr)
+        for name, figures in rounds.items():
+            if baseline and name.startswith(PREFIX):
+                figures.append(baseline.measure(name.removeprefix(PREFIX)))
+            else:
+                figures.append(measure(name))
+    return rounds
+
+
 def machine() -> str:
     model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     return f"{len(os.sched_getaffinity(0))} cores of {model[1] if model else os.uname().machine}"
@@ -87,6 +103,9 @@ def main() -> None:
     )
     parser.add_argument(
         "--only", default="", metavar="REGEX", help="rows whose 'WORKLOAD / PEER' matches"
+    )
+    parser.add_argument(
+        "--against", metavar="COMMIT", help="also build that commit, and compare each row with it"
     )
     parser.add_argument(
         "--out",
@@ -102,12 +121,11 @@ def main() -> None:
     if not rows or args.rounds < 1:
         parser.error("that leaves nothing to measure")
 
-    rounds: report.Rounds = {name: [] for row in rows for name in (row.ours, row.peer) if name}
-    for number in range(args.rounds):
-        print(f"round {number + 1} of {args.rounds}", file=sys.stderr)
-        for name, figures in rounds.items():
-            figures.append(measure(name))
+    baseline = Baseline(args.against) if args.against else None
+    if baseline:
+        rows += baseline.comparisons(rows)
 
+    rounds = take_rounds(rows, args.rounds, baseline)
     results = [report.summarise(row, rounds) for row in rows]
     print(f"Medians of {args.rounds} alternating rounds on {machine()}.\n\n{report.table(results)}")
     args.out.mkdir(parents=True, exist_ok=True)
