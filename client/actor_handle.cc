@@ -39,8 +39,9 @@ absl::StatusOr<std::unique_ptr<ActorHandle>> ActorHandle::Open(std::shared_ptr<S
                                                                const v1::ActorInfo& actor,
                                                                bool owned) {
   std::unique_ptr<ActorHandle> handle(new ActorHandle(std::move(session), actor, owned));
-  ASSIGN_OR_RETURN(handle->stream_, handle->session_->actor_streams().Connect(
-                                        handle->session_->rpc(), handle->target_));
+  auto make = [&] { return handle->session_->FeederOf(handle->target_, owned); };
+  ASSIGN_OR_RETURN(handle->pooled_,
+                   handle->session_->actor_feeders().Acquire(handle->target_, owned, make));
   return handle;
 }
 
@@ -48,7 +49,7 @@ ActorHandle::~ActorHandle() {
   // If the daemon cannot be reached, the actor ends with the session.
   const CancellationScope patience([this] { return session_->rpc().IsUnresponsive(); });
   if (owned_) Kill().IgnoreError();
-  session_->actor_streams().Release(std::move(stream_));
+  session_->actor_feeders().Release(std::move(pooled_));
 }
 
 Value ActorHandle::Call(std::string_view method, const Value& args, const Value& kwargs,
@@ -62,7 +63,7 @@ Value ActorHandle::Call(std::string_view method, const Value& args, const Value&
 }
 
 absl::Status ActorHandle::Kill() {
-  if (stream_ != nullptr) {
+  if (pooled_ != nullptr) {
     feeder().Close(PackError({.code = ErrorCode::kActorDied,
                               .message = "actor " + Quote(name()) + " was killed.",
                               .actor = name()}));

@@ -29,8 +29,8 @@ class ActorHandle {
   const std::string& name() const { return target_.name; }
   uint32_t instance() const { return target_.instance; }
 
-  // See FeedActor.
-  Feeder& feeder() const { return *stream_->feeder; }
+  // See feeder/call_backend.h for its inputs.
+  Feeder& feeder() const { return *pooled_->feeder; }
 
   // Starts an ordinary call, with a list of arguments and a map of keywords. One session's calls
   // run in the order in which they were made. Returns as Feeder::Submit does.
@@ -52,7 +52,7 @@ class ActorHandle {
   std::shared_ptr<Session> session_;
   Target target_;
   bool owned_;
-  std::shared_ptr<ActorStreamPool::ActorStream> stream_;
+  std::shared_ptr<ActorFeederPool::Entry> pooled_;
 };
 
 }  // namespace daglane::client

@@ -8,7 +8,6 @@
 #include "client/rpc/attach_socket.h"
 #include "core/base/cancellation.h"
 #include "core/value/error_value.h"
-#include "feeder/channel_backend.h"
 
 namespace daglane::client {
 
@@ -42,6 +41,7 @@ struct AttachClient::Graph {
 
   Target target;
   std::shared_ptr<const v1::Plan> plan;
+  ChannelBackendOptions options;
   std::optional<std::promise<Result>> caller;
   // The graph's handle owns the feeder, and until there is a handle, `unclaimed` does.
   std::weak_ptr<Feeder> feeder;
@@ -66,9 +66,11 @@ absl::StatusOr<std::unique_ptr<AttachClient>> AttachClient::Connect(
   RETURN_IF_ERROR(ToStatus(answer.value));
 
   const std::chrono::milliseconds peer_timeout(std::lround(greeting.peer_timeout_seconds() * 1000));
-  std::unique_ptr<AttachClient> client(new AttachClient(loop, rpc.connection(), peer_timeout));
+  ASSIGN_OR_RETURN(std::shared_ptr<stream::Poller> poller, stream::Poller::Create());
+  std::unique_ptr<AttachClient> client(
+      new AttachClient(loop, rpc.connection(), peer_timeout, std::move(poller)));
   loop.Post([self = client.get(), socket = std::move(socket)]() mutable {
-    self->socket_.emplace(std::move(socket));
+    self->calls_.Start(self->socket_.emplace(std::move(socket)));
     self->scope_.Spawn(self->FollowUpdates());
     self->scope_.Spawn(self->PingWhileGraphsSpanNodes());
   });
@@ -76,16 +78,19 @@ absl::StatusOr<std::unique_ptr<AttachClient>> AttachClient::Connect(
 }
 
 AttachClient::AttachClient(EventLoop loop, Connection connection,
-                           std::chrono::milliseconds peer_timeout)
+                           std::chrono::milliseconds peer_timeout,
+                           std::shared_ptr<stream::Poller> poller)
     : loop_(std::move(loop)),
       connection_(std::move(connection)),
-      ping_interval_(peer_timeout * 3 / 10) {}
+      ping_interval_(peer_timeout * 3 / 10),
+      calls_(loop_, std::move(poller)) {}
 
 AttachClient::~AttachClient() = default;
 
 absl::StatusOr<std::shared_ptr<Feeder>> AttachClient::Attach(const Target& graph,
-                                                             std::shared_ptr<const v1::Plan> plan) {
-  auto added = std::make_unique<Graph>(graph, std::move(plan));
+                                                             std::shared_ptr<const v1::Plan> plan,
+                                                             ChannelBackendOptions options) {
+  auto added = std::make_unique<Graph>(graph, std::move(plan), std::move(options));
   std::future<Graph::Result> result = added->caller.emplace().get_future();
   loop_.Post([this, added = std::move(added)]() mutable {
     if (daemon_has_gone_) return added->EndWithDaemon();
@@ -107,7 +112,9 @@ void AttachClient::Detach(const Target& graph) {
 void AttachClient::Send(const Target& graph, internal::FeederMessage message) {
   message.set_graph(graph.name);
   message.set_instance(graph.instance);
-  socket_->Send(OutgoingFrame(message.SerializeAsString()));
+  internal::ClientMessage sent;
+  *sent.mutable_feeder() = std::move(message);
+  socket_->Send(OutgoingFrame(sent.SerializeAsString()));
 }
 
 void AttachClient::AskForWiring(const Target& graph) {
@@ -125,8 +132,13 @@ void AttachClient::ReportDrained(const Target& graph) {
 Async<> AttachClient::FollowUpdates() {
   while (true) {
     absl::StatusOr<Frame> frame = co_await socket_->Receive();
-    internal::GraphUpdate update;
-    if (!frame.ok() || !update.ParseFromString(frame->message)) break;
+    internal::DaemonMessage message;
+    if (!frame.ok() || !message.ParseFromString(frame->message)) break;
+    if (message.has_calls()) {
+      calls_.OnNews(message.connection(), message.calls(), *std::move(frame));
+      continue;
+    }
+    const internal::GraphUpdate& update = message.graph();
     const auto found = graphs_.find(update.instance());
     if (found == graphs_.end()) continue;
     Graph& graph = *found->second;
@@ -135,6 +147,7 @@ Async<> AttachClient::FollowUpdates() {
     if (graph.has_ended && update.draining()) ReportDrained(graph.target);
   }
   daemon_has_gone_ = true;
+  calls_.OnDaemonGone(ToErrorValue(connection_.StreamEnded(absl::OkStatus())));
   for (const std::unique_ptr<Graph>& graph : std::views::values(graphs_)) graph->EndWithDaemon();
 }
 
@@ -160,15 +173,15 @@ void AttachClient::HandleUpdate(Graph& graph, const internal::GraphUpdate& updat
 absl::Status AttachClient::OpenChannels(Graph& graph, const internal::GraphUpdate& update,
                                         Frame frame) {
   RETURN_IF_ERROR(ToStatus(frame.value));
-  auto relay = [this, target = graph.target](const internal::Limit& limit) {
+  graph.options.deployment = update.deployment();
+  graph.options.relay = [this, target = graph.target](const internal::Limit& limit) {
     internal::FeederMessage message;
     *message.mutable_limit() = limit;
     loop_.Post([this, target, message] { Send(target, message); });
   };
   std::shared_ptr<Feeder> feeder = graph.feeder.lock();
   RETURN_IF_ERROR(FeedThroughChannels(Signature::Of(*graph.plan), *graph.plan, update.wiring(),
-                                      std::move(frame.fds),
-                                      {execution_order_, update.deployment(), relay}, feeder));
+                                      std::move(frame.fds), graph.options, feeder));
   graph.feeder = feeder;
   if (graph.caller) graph.unclaimed = feeder;
   return absl::OkStatus();

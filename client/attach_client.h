@@ -1,5 +1,6 @@
 // A local client's end of the attach socket. On it the daemon hands over the channels of the
-// client's graphs, and says when one of them restarts, drains or ends.
+// client's graphs and its connections to actors, and says when one of them restarts, drains or
+// ends.
 //
 // The socket also tells the daemon which process the client is, so that the session ends with that
 // process even if a forked child holds its connections open.
@@ -9,10 +10,10 @@
 #include <memory>
 #include <optional>
 
+#include "client/call_connector.h"
 #include "client/rpc/daemon_stub.h"
 #include "daglane/internal/control.pb.h"
-#include "feeder/execution_order.h"
-#include "feeder/feeder.h"
+#include "feeder/channel_backend.h"
 #include "transport/ipc/async_control_socket.h"
 
 namespace daglane::client {
@@ -28,15 +29,19 @@ class AttachClient {
   ~AttachClient();
 
   // Returns the feeder of one of the session's graphs, once the graph can execute. Call Detach
-  // afterwards, even if this fails.
+  // afterwards, even if this fails. `options` needs only `order` and `actors`.
   absl::StatusOr<std::shared_ptr<Feeder>> Attach(const Target& graph,
-                                                 std::shared_ptr<const v1::Plan> plan);
+                                                 std::shared_ptr<const v1::Plan> plan,
+                                                 ChannelBackendOptions options);
   void Detach(const Target& graph);
+
+  CallConnector& calls() { return calls_; }
 
  private:
   struct Graph;
 
-  AttachClient(EventLoop loop, Connection connection, std::chrono::milliseconds peer_timeout);
+  AttachClient(EventLoop loop, Connection connection, std::chrono::milliseconds peer_timeout,
+               std::shared_ptr<stream::Poller> poller);
 
   void Send(const Target& graph, internal::FeederMessage message);
   void AskForWiring(const Target& graph);
@@ -50,9 +55,9 @@ class AttachClient {
   const EventLoop loop_;
   const Connection connection_;
   const std::chrono::milliseconds ping_interval_;
-  const std::shared_ptr<ExecutionOrder> execution_order_ = std::make_shared<ExecutionOrder>();
 
   std::optional<AsyncControlSocket> socket_;
+  CallConnector calls_;
   bool daemon_has_gone_ = false;
   // By instance.
   std::map<uint32_t, std::unique_ptr<Graph>> graphs_;

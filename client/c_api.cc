@@ -248,7 +248,11 @@ daglane_value daglane_actor_kill(daglane_object* actor) {
 uint32_t daglane_ref_wait(daglane_object* ref, int64_t timeout_ns) {
   Execution* execution = ExecutionRef::Find(ref);
   // An empty ref is ready, and getting it says what is wrong.
-  return execution == nullptr || execution->Wait(kAllOutputs, DeadlineAfter(timeout_ns)) ? 1 : 0;
+  if (execution == nullptr) return 1;
+  // So is a call for which this thread would wait for ever.
+  const Deadline deadline = DeadlineAfter(timeout_ns);
+  if (deadline == kNever && IsError(execution->CheckForSelfWait())) return 1;
+  return execution->Wait(kAllOutputs, deadline) ? 1 : 0;
 }
 
 void daglane_ref_cancel(daglane_object* ref) {

@@ -50,8 +50,8 @@ class GraphHandle {
         plan_(std::make_shared<v1::Plan>(std::move(plan))),
         owned_(owned) {}
 
-  absl::Status FeedChannels();
-  absl::Status FeedStream();
+  absl::Status Feed(SubmissionOrder::Route route,
+                    const google::protobuf::RepeatedPtrField<v1::ActorInfo>& actors);
   void CloseFeeder(std::string_view why);
 
   std::shared_ptr<Session> session_;

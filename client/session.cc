@@ -1,6 +1,7 @@
 #include "client/session.h"
 
 #include "client/attach_client.h"
+#include "client/rpc/grpc_feeders.h"
 #include "client/session_stream.h"
 #include "core/async/thread_pool.h"
 #include "core/base/cancellation.h"
@@ -23,6 +24,7 @@ absl::StatusOr<std::shared_ptr<Session>> Session::Open(std::string_view address,
       new Session(std::move(daemon), std::move(rpc), std::move(background), logs));
   ASSIGN_OR_RETURN(const v1::OpenSessionResponse greeting, session->stream_->AwaitGreeting());
   session->id_ = greeting.session();
+  if (greeting.peers_use_tls()) session->only_direct_node_ = greeting.node();
   absl::StatusOr<std::unique_ptr<AttachClient>> attached =
       AttachClient::Connect(session->background_->loop(), session->rpc_, greeting);
   if (absl::IsCancelled(attached.status())) return attached.status();
@@ -46,8 +48,23 @@ Session::~Session() {
 
 std::optional<std::string> Session::NextLog() { return stream_->NextLines(); }
 
+absl::StatusOr<std::shared_ptr<Feeder>> Session::FeederOf(const Target& actor,
+                                                          bool is_owned) const {
+  if (attach_client_ == nullptr || only_direct_node_.value_or(actor.node) != actor.node)
+    return FeedActor(rpc_, actor, order_);
+  CallBackendOptions options = attach_client_->calls().OptionsFor(actor);
+  options.order = order_;
+  options.source = SourceOfCalls(rpc_.connection(), actor);
+  options.outlives_caller = !is_owned;
+  return FeedThroughConnection(Signature::OfActor(actor.name, actor.node), std::move(options));
+}
+
 void Session::Close() {
   std::call_once(close_once_, [this] {
+    if (daemon_ == nullptr) {
+      actor_feeders_.Deliver(
+          [this] { return CancellationScope::IsCancelled() || rpc_.IsUnresponsive(); });
+    }
     bool is_frozen = false;
     const CancellationScope patience([&, end = Clock::now() + (3 * kExitGrace)] {
       // A private daemon that is merely slow must not be killed.

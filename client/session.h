@@ -7,9 +7,10 @@
 #include <optional>
 #include <string>
 
-#include "client/actor_stream_pool.h"
+#include "client/actor_feeder_pool.h"
 #include "client/private_daemon.h"
 #include "client/rpc/daemon_stub.h"
+#include "feeder/submission_order.h"
 
 namespace daglane {
 class StderrWriter;
@@ -38,14 +39,22 @@ class Session {
   // Waits for more lines. There are none once the session has ended.
   std::optional<std::string> NextLog();
 
-  // Ends the session and its private daemon, and returns once their workers and last lines are
-  // gone. It does not wait for a daemon that is frozen, or for a standard error that is full. The
-  // session's graphs and actors then fail. Only the first call does anything.
+  // First waits until its calls to actors that outlive it have left this process, which obeys the
+  // thread's CancellationScope.
+  //
+  // Then it ends the session and its private daemon, and returns once their workers and last lines
+  // are gone. It does not wait for a daemon that is frozen, or for a standard error that is full.
+  // The session's graphs and actors then fail. Only the first call does anything.
   void Close();
 
   const DaemonStub& rpc() const { return rpc_; }
   const std::string& id() const { return id_; }
-  ActorStreamPool& actor_streams() { return actor_streams_; }
+  ActorFeederPool& actor_feeders() { return actor_feeders_; }
+  const std::shared_ptr<SubmissionOrder>& order() const { return order_; }
+
+  // Makes a feeder whose calls go straight to the actor's worker if they can, and otherwise through
+  // the daemon.
+  absl::StatusOr<std::shared_ptr<Feeder>> FeederOf(const Target& actor, bool is_owned) const;
 
   // Null unless this process can share memory with the daemon.
   AttachClient* attach_client() const { return attach_client_.get(); }
@@ -64,7 +73,11 @@ class Session {
   const std::unique_ptr<SessionStream> stream_;
   std::string id_;
   std::unique_ptr<AttachClient> attach_client_;
-  ActorStreamPool actor_streams_;
+  // Data connections are not encrypted. So where daemons use TLS, this is the only node on which
+  // calls go straight to workers.
+  std::optional<std::string> only_direct_node_;
+  const std::shared_ptr<SubmissionOrder> order_ = std::make_shared<SubmissionOrder>();
+  ActorFeederPool actor_feeders_;
   std::once_flag close_once_;
 };
 

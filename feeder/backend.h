@@ -1,4 +1,5 @@
-// The way from a feeder to its graph and back: channels on the same node, or a stream to a daemon.
+// The way from a feeder to its graph or actor and back: a graph's channels, a connection to a
+// worker, or a stream to a daemon.
 #pragma once
 
 #include <daglane/tensor.h>
@@ -6,6 +7,7 @@
 #include <span>
 
 #include "transport/ipc/waiter.h"
+#include "transport/ticket.h"
 
 namespace daglane::client {
 
@@ -22,12 +24,15 @@ class FeederBackend {
 
   // Whether all that is sent from now on will fail. Any thread may ask.
   virtual bool broken() const { return false; }
+  // Whether all that has been sent has left this process. Any thread may ask.
+  virtual bool IsDelivered() const { return true; }
 
   // If false, it becomes true once an unfinished execution finishes.
   virtual bool CanSend() = 0;
   // Requires CanSend(). It has read the inputs when it returns, and may have moved from them. The
-  // tasks that have not started by `deadline` are skipped.
-  virtual void Send(std::span<Value> inputs, Deadline deadline) = 0;
+  // tasks that have not started by `deadline` are skipped. `ticket` is null, except where a daemon
+  // passes on a client's.
+  virtual void Send(std::span<Value> inputs, Deadline deadline, const Ticket* ticket) = 0;
   // Skips them from now on, for an unfinished execution. Those are counted from this backend's
   // first. It counts as sending.
   virtual void Cancel(uint64_t execution) = 0;

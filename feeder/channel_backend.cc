@@ -6,16 +6,27 @@
 #include "core/base/status.h"
 #include "core/base/text.h"
 #include "core/value/error_value.h"
+#include "core/value/ticketed_value.h"
 #include "core/value/transport_hint_check.h"
 #include "feeder/execution_counters.h"
 
 namespace daglane::client {
 namespace {
 
+SubmissionOrder::Source::Options SourceOf(const v1::Plan& plan,
+                                          const ChannelBackendOptions& options) {
+  return {.route = SubmissionOrder::Route::kChannels,
+          .deployment = options.deployment,
+          .actors = options.actors,
+          .order = plan.options().order(),
+          .has_ranks = !plan.communicators().empty()};
+}
+
 class ChannelBackend final : public FeederBackend {
  public:
   ChannelBackend(const v1::Plan& plan, Endpoints endpoints, ChannelBackendOptions options)
       : options_(std::move(options)),
+        source_(options_.order, SourceOf(plan, options_)),
         recorder_(std::move(endpoints.recorder)),
         counters_(*recorder_, plan.options().max_inflight(), plan.outputs_size()),
         inputs_(plan.inputs_size()),
@@ -50,9 +61,8 @@ class ChannelBackend final : public FeederBackend {
     }
     if (plan.communicators().empty()) return;
     // The ranks join in a turn of their own.
-    member_.emplace(options_.execution_order, options_.deployment);
     CHECK(CanSend());
-    Start();
+    Start(source_.Join().ToValue());
   }
 
   Pace pace() const override { return Pace::kQuick; }
@@ -60,8 +70,10 @@ class ChannelBackend final : public FeederBackend {
 
   bool CanSend() override { return std::ranges::all_of(writers_, &ChannelWriter::Writable); }
 
-  void Send(std::span<Value> values, Deadline deadline) override {
+  void Send(std::span<Value> values, Deadline deadline, const Ticket* given) override {
     const uint64_t execution = counters_.sent();
+    const Value ticket =
+        given == nullptr && source_.SubmitWithoutTicket() ? Value() : NextTicket(given);
     if (deadline != kNever) [[unlikely]] {
       Limit(execution,
             std::max<int64_t>(deadline.time_since_epoch().count(), SharedCounters::kCancelled + 1));
@@ -77,15 +89,16 @@ class ChannelBackend final : public FeederBackend {
           outlet.probe.CountWrite(values[i]);
           const bool is_last = &outlet == &input.outlets.back();
           const absl::Status sent =
-              outlet.writer->Write(is_last ? std::move(values[i]) : values[i]);
+              is_last ? WriteWithTicket(*outlet.writer, std::move(values[i]), ticket)
+                      : WriteWithTicket(*outlet.writer, Value(values[i]), ticket);
           if (!sent.ok()) [[unlikely]] {
-            WriteError(*outlet.writer, Failure(input, ErrorCode::kCapacity, sent));
+            WriteError(*outlet.writer, Failure(input, ErrorCode::kCapacity, sent), ticket);
           }
           return true;
         });
       }
     }
-    if (!starts_.empty()) Start();
+    if (!starts_.empty()) Start(ticket);
     counters_.EndSend();
   }
 
@@ -103,6 +116,13 @@ class ChannelBackend final : public FeederBackend {
       value = readers_[output]->Read();
       return true;
     });
+    if (HasTicket(value)) [[unlikely]] {
+      TakeTicket(value);
+    }
+    if (++outputs_taken_ == readers_.size()) {
+      outputs_taken_ = 0;
+      source_.NoteIdle(++rounds_taken_);
+    }
     probes_[output].CountRead();
     counters_.Take(output, IsError(value));
     return value;
@@ -134,13 +154,22 @@ class ChannelBackend final : public FeederBackend {
     options_.relay(limit);
   }
 
-  void Start() {
-    const Value ticket = member_ ? member_->TakeTicket() : Value();
+  // Null if the execution has no precedents, or there is no memory for its ticket.
+  Value NextTicket(const Ticket* given) {
+    Ticket ticket = source_.Submit().ticket;
+    if (given != nullptr)
+      std::ranges::copy(given->precedents, std::back_inserter(ticket.precedents));
+    if (ticket.precedents.empty()) return {};
+    Value encoded = CatchErrors([&] { return ticket.ToValue(); });
+    return IsError(encoded) ? Value() : encoded;
+  }
+
+  void Start(const Value& ticket) {
     for (ChannelWriter* writer : starts_) {
-      // If there is no memory for the ticket, a null is sent in its place, which always fits. The
-      // actor then runs this execution without waiting for other graphs. With no value at all, it
-      // would wait for ever.
-      if (!writer->Write(ticket).ok()) writer->Write({}).IgnoreError();
+      // If there is no memory for the ticket, a null alone is sent, which always fits. The actor
+      // then runs this execution without waiting for other work. With no value at all, it would
+      // wait for ever.
+      if (!WriteWithTicket(*writer, {}, ticket).ok()) writer->Write({}).IgnoreError();
     }
   }
 
@@ -150,6 +179,7 @@ class ChannelBackend final : public FeederBackend {
   }
 
   ChannelBackendOptions options_;
+  SubmissionOrder::Source source_;
   std::unique_ptr<TraceRecorder> recorder_;
   ExecutionCounters counters_;
   std::vector<std::unique_ptr<ChannelWriter>> writers_;
@@ -158,7 +188,10 @@ class ChannelBackend final : public FeederBackend {
   std::vector<std::unique_ptr<ChannelReader>> readers_;
   std::vector<ChannelProbe> probes_;
   std::vector<int> sockets_;
-  std::optional<ExecutionOrder::Member> member_;
+  // The outputs that have been taken, in rounds of one execution's worth. The graph is idle when
+  // there have been as many rounds as executions.
+  uint64_t rounds_taken_ = 0;
+  size_t outputs_taken_ = 0;
 };
 
 }  // namespace

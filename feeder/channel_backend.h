@@ -4,17 +4,19 @@
 #include <functional>
 
 #include "daglane/v1/plan.pb.h"
-#include "feeder/execution_order.h"
 #include "feeder/feeder.h"
+#include "feeder/submission_order.h"
 #include "transport/setup/open_endpoints.h"
 
 namespace daglane::client {
 
 struct ChannelBackendOptions {
-  // The order that the graph's executions join, if it has communicators.
-  std::shared_ptr<ExecutionOrder> execution_order;
+  // The order that the graph's executions join.
+  std::shared_ptr<SubmissionOrder> order;
   // The number by which the workers know this wiring.
   uint32_t deployment = 0;
+  // The names by which the daemons know the plan's actors. A daemon leaves this empty.
+  std::vector<std::string> actors;
   // Passes a deadline or a cancellation on to the other nodes, if there are any.
   std::function<void(const internal::Limit&)> relay;
 };

@@ -1,5 +1,8 @@
 #include "feeder/execution.h"
 
+#include "core/base/own_actor.h"
+#include "core/base/text.h"
+#include "core/value/error_value.h"
 #include "core/value/packed_list.h"
 #include "feeder/feeder.h"
 
@@ -33,7 +36,26 @@ bool Execution::WaitToFetch(size_t output, Deadline deadline) {
   return true;
 }
 
+std::string Execution::MakerOf(size_t output) const {
+  const std::string& maker = feeder_->signature().outputs[output].maker;
+  return method_.is_null() ? maker : absl::StrCat("the call of ", Quote(method_.AsString()), maker);
+}
+
+Value Execution::SelfWaitError() {
+  const Signature& signature = feeder_->signature();
+  if (!signature.is_own_actor || !IsMainThread() || Wait(kAllOutputs, kAtOnce)) return {};
+  return PackError(
+      {ErrorCode::kInvalidArgument,
+       absl::StrCat(
+           signature.subject, " is waiting for its own call of ", Quote(method_.AsString()),
+           ", which cannot start until the method that waits has returned. Call the method "
+           "directly, or fetch the result in a later call.")});
+}
+
 Value Execution::Get(size_t output) {
+  if (Value refusal = CheckForSelfWait(); IsError(refusal)) [[unlikely]] {
+    return refusal;
+  }
   WaitToFetch(output, kNever);
   const Value& value = outputs()[output].value;
   return HasPackedList(value) ? ExpandPackedLists(value) : value;

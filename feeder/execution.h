@@ -6,6 +6,7 @@
 #include <atomic>
 #include <memory>
 #include <span>
+#include <string>
 
 #include "core/value/object_pool.h"
 #include "transport/ipc/waiter.h"
@@ -36,6 +37,13 @@ class Execution {
   // Waits for an output, and returns it or the error in its place, as often as asked.
   Value Get(size_t output);
 
+  // What an output comes from, for messages: a task, or an ordinary call of a named method.
+  std::string MakerOf(size_t output) const;
+
+  // An error if this thread runs the actor that has yet to answer this call, and otherwise null.
+  // Get returns that error in place of waiting for ever.
+  Value CheckForSelfWait() { return method_.is_null() ? Value() : SelfWaitError(); }
+
   // Has its tasks that have not started skipped. It does not wait, and an ordinary call ignores it.
   void Cancel();
 
@@ -60,12 +68,15 @@ class Execution {
   bool Has(int output) {
     return (output == kAllOutputs ? finished_ : outputs()[output].arrived).load();
   }
+  Value SelfWaitError();
   void Refund(Output& output);
   void MarkSeen();
 
   std::shared_ptr<Feeder> feeder_;
   uint64_t number_;
   size_t num_outputs_;
+  // For an ordinary call.
+  Value method_;
   std::atomic<bool> finished_ = false;
   // It has finished, and nobody has been told so.
   std::atomic<bool> unseen_ = false;

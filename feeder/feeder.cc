@@ -6,6 +6,7 @@
 #include <limits>
 
 #include "absl/strings/str_format.h"
+#include "core/base/cancellation.h"
 #include "core/base/status.h"
 #include "core/base/text.h"
 #include "core/value/error_value.h"
@@ -22,7 +23,8 @@ class NoBackend final : public FeederBackend {
  public:
   Pace pace() const override { return Pace::kSlow; }
   bool CanSend() override { return false; }
-  void Send(std::span<Value> /*inputs*/, Deadline /*deadline*/) override {}
+  void Send(std::span<Value> /*inputs*/, Deadline /*deadline*/, const Ticket* /*ticket*/) override {
+  }
   void Cancel(uint64_t /*execution*/) override {}
   Value Borrow(size_t /*input*/, DType dtype, Dims shape) override {
     return BorrowOrAllocate(nullptr, dtype, shape);
@@ -56,7 +58,7 @@ bool Feeder::Broken() {
 }
 
 Value Feeder::Submit(std::span<Value> inputs, Deadline deadline, ExecutionRef& execution,
-                     Deadline expiry) {
+                     Deadline expiry, const Ticket* ticket) {
   if (const absl::Status fits = signature_.Conform(inputs); !fits.ok()) [[unlikely]] {
     return ToErrorValue(fits);
   }
@@ -68,9 +70,10 @@ Value Feeder::Submit(std::span<Value> inputs, Deadline deadline, ExecutionRef& e
     const uint64_t retired = retired_;
     if (number - retired < signature_.max_inflight && backend_->CanSend()) {
       if (!spare_) PrepareSpare(number);
+      if (signature_.is_actor) spare_->method_ = inputs[0];
       Inflight(number) = execution = std::move(spare_);
       submitted_.store(number + 1, std::memory_order_release);
-      backend_->Send(inputs, expiry);
+      backend_->Send(inputs, expiry, ticket);
       PrepareSpare(number + 1);
       return {};
     }
@@ -148,6 +151,19 @@ absl::Status Feeder::ChangeBackend(std::unique_ptr<FeederBackend> backend,
 bool Feeder::Drain(const Value& error, Deadline deadline) {
   if (const std::scoped_lock sending(send_mutex_); !IsError(refusal_)) refusal_ = error;
   return WaitUntil([&] { return retired_ == submitted_; }, {kEveryExecution}, deadline);
+}
+
+absl::Status Feeder::AwaitSubmitted() {
+  auto have_finished = [this, count = submitted_.load()] { return retired_ >= count; };
+  while (!WaitUntil(have_finished, {kEveryExecution}, Clock::now() + kCancelCheck)) {
+    if (CancellationScope::IsCancelled()) return CallCancelled();
+  }
+  return absl::OkStatus();
+}
+
+bool Feeder::IsDelivered() {
+  const std::scoped_lock lock(mutex_);
+  return backend_->IsDelivered();
 }
 
 void Feeder::Cancel(uint64_t number) {
@@ -280,11 +296,15 @@ void Feeder::LogLongWaitIfDue(uint64_t last) {
   const auto slowest =
       std::ranges::min_element(next_, {}, [](const auto& next) { return next.load(); });
   if (*slowest > last || *slowest >= submitted_) return;
-  const Signature::Output& output = signature_.outputs[slowest - next_.begin()];
+  const size_t output = slowest - next_.begin();
+  const std::string awaited =
+      signature_.is_actor
+          ? Inflight(*slowest)->MakerOf(output)
+          : absl::StrFormat("%s of execution %d, from %s", Quote(signature_.outputs[output].name),
+                            *slowest - first_of_backend_, signature_.outputs[output].maker);
   const std::string sentence =
-      absl::StrFormat("%s: still waiting after %g s for %s of execution %d, from %s",
-                      signature_.subject, std::chrono::duration<double>(waited).count(),
-                      Quote(output.name), *slowest - first_of_backend_, output.maker);
+      absl::StrFormat("%s: still waiting after %g s for %s", signature_.subject,
+                      std::chrono::duration<double>(waited).count(), awaited);
   if (signature_.on_long_wait != nullptr) return signature_.on_long_wait(sentence);
   std::cerr << "daglane: " + sentence + "\n";
 }

@@ -37,8 +37,8 @@ class Feeder : public std::enable_shared_from_this<Feeder> {
   // For an event loop that is this feeder's only user, to sleep until an output arrives.
   Waiter& waiter() { return waiter_; }
 
-  // For that loop too. It logs a long wait, as a thread that waited would, and says when to ask
-  // again.
+  // For a caller that waits in its own way. It logs a long wait, as Wait would, and says when to
+  // ask again.
   Deadline CheckForLongWait();
 
   // Whether every execution from now on will fail.
@@ -46,9 +46,10 @@ class Feeder : public std::enable_shared_from_this<Feeder> {
 
   // Starts an execution once there is room for one, and may then move from `inputs`. Returns null
   // and sets `execution` if it did, returns null alone if the deadline came first, and otherwise
-  // returns an error value. Tasks that have not started by `expiry` are skipped.
+  // returns an error value. Tasks that have not started by `expiry` are skipped. A daemon gives the
+  // `ticket` of the client that it submits for.
   Value Submit(std::span<Value> inputs, Deadline deadline, ExecutionRef& execution,
-               Deadline expiry = kNever);
+               Deadline expiry = kNever, const Ticket* ticket = nullptr);
 
   // A tensor to fill and submit as that input, or an error value.
   Value Borrow(size_t input, DType dtype, Dims shape);
@@ -72,6 +73,13 @@ class Feeder : public std::enable_shared_from_this<Feeder> {
   // Says whether all executions finish by the deadline. Unless `error` is null, later calls of
   // Submit get it.
   bool Drain(const Value& error, Deadline deadline);
+
+  // Returns once the executions that have been submitted so far have finished. It obeys the
+  // thread's CancellationScope.
+  absl::Status AwaitSubmitted();
+
+  // Whether all that has been submitted has left this process.
+  bool IsDelivered();
 
   // As Execution::Cancel, for a caller that has kept only the number.
   void Cancel(uint64_t number);

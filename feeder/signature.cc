@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "absl/container/flat_hash_map.h"
+#include "core/base/limits.h"
+#include "core/base/own_actor.h"
 #include "core/base/status.h"
 #include "core/base/text.h"
 #include "core/value/convert.h"
@@ -62,6 +64,17 @@ Signature Signature::Of(const v1::Plan& plan) {
   return signature;
 }
 
+Signature Signature::OfActor(std::string_view name, std::string_view node) {
+  return {.subject = "actor " + Quote(name),
+          .inputs = {{"method"}, {"keywords"}},
+          .is_actor = true,
+          .is_own_actor = IsOwnActor(name),
+          .outputs = {{"result", " on node " + Printable(node)}},
+          .max_inflight = kMaxInflight,
+          .max_unfetched_bytes = std::numeric_limits<uint64_t>::max(),
+          .long_wait = kDefaultLongWait};
+}
+
 absl::StatusOr<size_t> Signature::FindInput(std::string_view input) const {
   return Find(inputs, input, subject, "input");
 }
@@ -87,7 +100,7 @@ absl::StatusOr<std::vector<Value>> Signature::Arrange(std::span<const Value::Ent
 }
 
 absl::Status Signature::Conform(std::span<Value> values) const {
-  if (values.size() != inputs.size() && !(variadic && values.size() > inputs.size())) [[unlikely]] {
+  if (values.size() != inputs.size() && !(is_actor && values.size() > inputs.size())) [[unlikely]] {
     return BadArgument(subject, " takes ", Count(inputs.size(), "input"), ", not ", values.size(),
                        ".");
   }
@@ -99,6 +112,11 @@ absl::Status Signature::Conform(std::span<Value> values) const {
     const ValueType& type = inputs[i].type;
     if ((type.dtype || type.shape) && !type.Admits(values[i]))
       RETURN_IF_ERROR(ConformOne(inputs[i], values[i]));
+  }
+  for (const Value& arg : values.subspan(inputs.size())) {
+    if (AnyTensor(arg, IsOnGpu)) [[unlikely]] {
+      return BadArgument("an argument has a tensor on the GPU. Use Context::CopyToCpu first.");
+    }
   }
   return absl::OkStatus();
 }

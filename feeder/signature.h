@@ -24,11 +24,13 @@ struct Signature {
 
   struct Output {
     std::string name;
-    // "task 't' on actor 'a' (node n)", for messages.
+    // "task 't' on actor 'a' (node n)", for messages. For an actor, it is " on node n".
     std::string maker;
   };
 
   static Signature Of(const v1::Plan& plan);
+  // For ordinary calls; see call_backend.h.
+  static Signature OfActor(std::string_view name, std::string_view node);
 
   absl::StatusOr<size_t> FindInput(std::string_view input) const;
   absl::StatusOr<size_t> FindOutput(std::string_view output) const;
@@ -43,8 +45,10 @@ struct Signature {
   // "graph 'g'" or "actor 'a'", for messages.
   std::string subject;
   std::vector<Input> inputs;
-  // Any number of values may follow the inputs.
-  bool variadic = false;
+  // Its executions are ordinary calls, whose arguments follow the inputs.
+  bool is_actor = false;
+  // That actor runs in this process.
+  bool is_own_actor = false;
   std::vector<Output> outputs;
   size_t max_inflight = 0;
   uint64_t max_unfetched_bytes = 0;

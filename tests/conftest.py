@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 import daglane
+from tests.support import network
 from tests.support.cluster import Cluster
 from tests.support.programs import PRODUCT, Daemon, eventually, started
 
@@ -65,3 +66,24 @@ def cluster(start_cluster):
     running = start_cluster(3)
     daglane.init(running.socket(0))
     return running
+
+
+@pytest.fixture(params=["one node", "two nodes", "through gRPC"])
+def place(request, sockets, start_cluster):
+    """Connects this process in each way that decides how its calls travel.
+
+    It gives the options for the actor with a given number. Of two nodes, actor 0 is on the far one.
+    """
+    if request.param == "two nodes":
+        daglane.init(start_cluster(2).socket(0))
+        yield lambda index: {"node": f"n{(index + 1) % 2}"}
+        return
+    if request.param == "through gRPC" and not network.available():
+        pytest.skip("this user may not make a network namespace")
+    # A client cannot attach to a daemon in another network namespace.
+    within = network.UNSHARE if request.param == "through gRPC" else ()
+    running = Daemon(sockets, "--listen", f"unix:{sockets}/d.sock", within=within)
+    daglane.init(running.address)
+    yield lambda _index: {}
+    daglane.shutdown()
+    running.stop()

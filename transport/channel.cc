@@ -2,11 +2,17 @@
 
 #include "absl/log/check.h"
 #include "core/value/error_value.h"
+#include "core/value/ticketed_value.h"
 
 namespace daglane {
 
-void WriteError(ChannelWriter& writer, const Value& error) {
-  if (writer.Write(error).ok()) return;
+absl::Status WriteTicketed(ChannelWriter& writer, Value value, const Value& ticket) {
+  Value ticketed = CatchErrors([&] { return WithTicket(std::move(value), ticket); });
+  return IsError(ticketed) ? ToStatus(ticketed) : writer.Write(std::move(ticketed));
+}
+
+void WriteError(ChannelWriter& writer, const Value& error, const Value& ticket) {
+  if (WriteWithTicket(writer, Value(error), ticket).ok()) return;
   const ErrorInfo info = UnpackError(error);
   CHECK_OK(writer.Write(PackError({.code = info.code, .message = info.message.substr(0, 120)})));
 }

@@ -45,8 +45,16 @@ class ChannelReader {
   virtual void Prefetch() {}
 };
 
+// These write a value with a ticket; see core/value/ticketed_value.h. The second writes the value
+// alone if `ticket` is null.
+absl::Status WriteTicketed(ChannelWriter& writer, Value value, const Value& ticket);
+inline absl::Status WriteWithTicket(ChannelWriter& writer, Value&& value, const Value& ticket) {
+  return ticket.is_null() ? writer.Write(std::move(value))
+                          : WriteTicketed(writer, std::move(value), ticket);
+}
+
 // Writes an error value, or a shorter one if there is no memory for that. Requires Writable().
-void WriteError(ChannelWriter& writer, const Value& error);
+void WriteError(ChannelWriter& writer, const Value& error, const Value& ticket = {});
 
 // A tensor to fill: borrowed if `writer` is not null and has one to lend, else in private memory.
 // An error value if the shape is impossible or memory has run out.

@@ -1,4 +1,5 @@
-// A worker's programs, kept so that those that are idle do not slow one that is busy.
+// A worker's programs, or its callers, kept so that those that are idle do not slow one that is
+// busy.
 //
 // A ring of the worker's doorbell does not say which program has work, so the worker has to ask
 // them. It asks the active ones on every poll. It asks the idle ones in a scan, and spends at most

@@ -7,12 +7,13 @@
 #include <csignal>
 
 #include "absl/base/no_destructor.h"
+#include "core/base/own_actor.h"
 #include "core/base/status.h"
 #include "core/base/subprocess.h"
 #include "core/base/text.h"
 #include "core/value/object_pool.h"
-#include "transport/gpu_staging.h"
 #include "transport/ipc/waiter.h"
+#include "worker/calls/call_server.h"
 #include "worker/control/command_queue.h"
 #include "worker/gpu/nvidia_folders.h"
 #include "worker/program/program.h"
@@ -40,10 +41,10 @@ absl::Status PinToCpus(const internal::Construct& request) {
 
 class Worker {
  public:
-  explicit Worker(WorkerContext context) : context_(std::move(context)) {}
+  Worker(WorkerContext context, std::string name)
+      : context_(std::move(context)), calls_(context_, std::move(name)) {}
 
   absl::Status Construct(const ActorLoader& load, const internal::Construct& request) {
-    name_ = request.placement().name();
     RETURN_IF_ERROR(PinToCpus(request));
     ASSIGN_OR_RETURN(context_.actor, load(request, context_.gpu));
     return absl::OkStatus();
@@ -51,8 +52,11 @@ class Worker {
 
   void Serve() {
     CommandQueue& commands = context_.commands;
-    auto probably_has_work = [&] { return programs_.ProbablyRunnable() || commands.pending(); };
-    auto has_work = [&] { return programs_.Runnable() || commands.pending(); };
+    auto probably_has_work = [&] {
+      return programs_.ProbablyRunnable() || (calls_.has_callers() && calls_.ProbablyRunnable()) ||
+             commands.pending();
+    };
+    auto has_work = [&] { return programs_.Runnable() || calls_.Runnable() || commands.pending(); };
     while (true) {
       if (context_.gpu_monitor != nullptr && programs_.AwaitsGpu()) {
         context_.waiter.Poll(has_work);
@@ -62,6 +66,8 @@ class Worker {
       // An execution that was sent before a command gets its turn first, even in an idle graph.
       const bool has_command = commands.pending();
       if (!has_command || programs_.Runnable()) programs_.Advance();
+      // No call starts once the worker has been told to stop.
+      if (calls_.has_callers() && !commands.pending()) calls_.Advance();
       if (!has_command) continue;
       std::optional<ReceivedCommand> received = commands.Take();
       if (!received) return;
@@ -76,7 +82,14 @@ class Worker {
   absl::StatusOr<Value> HandleCommand(ReceivedCommand received) {
     internal::Command& command = received.command;
     if (IsError(received.value)) return received.value;
-    if (command.has_invoke()) return Invoke(command.invoke(), std::move(received.value));
+    if (command.has_accept() || command.has_install()) {
+      // A program that starts after another has exited sees all that the other's calls did.
+      while (!context_.commands.has_ended() && calls_.AdvanceDeparted()) programs_.Advance();
+    }
+    if (command.has_accept()) {
+      RETURN_IF_ERROR(calls_.Accept(command.accept().connection(), std::move(received.fds)));
+      return ToErrorValue(WakeOnSockets());
+    }
     if (command.has_install()) {
       ASSIGN_OR_RETURN(std::unique_ptr<Program> program,
                        Program::Create(std::move(*command.mutable_install()),
@@ -97,38 +110,14 @@ class Worker {
   }
 
   absl::Status WakeOnSockets() {
-    std::vector<int> sockets;
+    std::vector<int> sockets = calls_.sockets();
     for (const std::unique_ptr<Program>& program : programs_.programs())
       std::ranges::copy(program->sockets(), std::back_inserter(sockets));
     return context_.waiter.WakeOn(sockets);
   }
 
-  // An ordinary call is a task that runs once.
-  absl::StatusOr<Value> Invoke(const internal::Invoke& request, Value list) {
-    ASSIGN_OR_RETURN(list, context_.gpu.Restore(std::move(list)));
-    std::vector<Value> args(list.AsList().begin(), list.AsList().end());
-    list = {};
-    v1::PlannedTask planned;
-    planned.set_method(request.method());
-    *planned.mutable_keywords() = request.keywords();
-    planned.mutable_args()->Resize(static_cast<int>(args.size()), 0);
-    planned.add_results(0);
-    google::protobuf::Map<int, v1::PlannedValue> values;
-    values.try_emplace(0);
-    GpuBackend* gpu = context_.gpu.opened();
-    absl::StatusOr<Task> task = Task::Create(
-        planned, values, {request.method(), name_, context_.node}, *context_.actor, gpu);
-    if (!task.ok()) return Within("cannot call " + Quote(name_), task.status());
-    Value result;
-    context_.status.since = ReadTick();
-    context_.status.activity = {.task = Activity::kCall};
-    task->Run(/*execution=*/-1, args, {&result, 1});
-    context_.status.activity = Activity();
-    return gpu != nullptr ? LeaveGpu(*gpu, std::move(result)) : result;
-  }
-
   WorkerContext context_;
-  std::string name_;
+  CallServer calls_;
   RunQueue<Program> programs_;
 };
 
@@ -152,6 +141,7 @@ absl::Status RunWorker(const ActorLoader& load, std::vector<std::string> python_
       first.fds.size() != 3) {
     return absl::InternalError("the first command is not the one expected");
   }
+  AnnounceOwnActor(command.construct().placement().name());
   ASSIGN_OR_RETURN(const std::shared_ptr<Doorbell> doorbell,
                    Doorbell::Open(first.fds[0], std::move(first.fds[1])));
   ASSIGN_OR_RETURN(const Mapping status, Mapping::Create(first.fds[2].get(), 0, sizeof(StatusPage),
@@ -176,7 +166,8 @@ absl::Status RunWorker(const ActorLoader& load, std::vector<std::string> python_
                  .waiter = Waiter(doorbell),
                  .status = *reinterpret_cast<StatusPage*>(status.data()),
                  .commands = *commands,
-                 .watchdog = *watchdog});
+                 .watchdog = *watchdog},
+                placement.name());
   const absl::Status constructed = worker.Construct(load, command.construct());
   // The constructor's arguments may be large.
   command = {};

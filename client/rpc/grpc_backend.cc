@@ -4,10 +4,9 @@
 #include <deque>
 
 #include "absl/base/thread_annotations.h"
-#include "absl/synchronization/notification.h"
+#include "absl/synchronization/mutex.h"
 #include "client/rpc/chunked_payload.h"
-#include "client/rpc/client_call.h"
-#include "core/base/cancellation.h"
+#include "client/rpc/request_queue.h"
 #include "core/value/error_value.h"
 #include "transport/channel.h"
 
@@ -26,8 +25,12 @@ Value OutputOf(const v1::ExecuteResponse& response, int index, const Value& atta
 // The outputs that gRPC's threads have received and the feeder has yet to take. Thread-safe.
 class OutputQueues {
  public:
-  OutputQueues(size_t num_outputs, std::shared_ptr<Doorbell> doorbell)
-      : doorbell_(std::move(doorbell)), lengths_(num_outputs), queues_(num_outputs) {}
+  OutputQueues(size_t num_outputs, std::shared_ptr<Doorbell> doorbell,
+               std::shared_ptr<SubmissionOrder::Source> source)
+      : doorbell_(std::move(doorbell)),
+        lengths_(num_outputs),
+        source_(std::move(source)),
+        queues_(num_outputs) {}
 
   // Call for each request. `refusal` is null, or the error for which it is not being sent. Returns
   // false if the stream has ended, and so has failed the request already.
@@ -61,6 +64,8 @@ class OutputQueues {
   void BeginClosing() {
     const absl::MutexLock lock(mutex_);
     is_closing_ = true;
+    // gRPC may hold this object for a while, but the source leaves the order with the backend.
+    source_.reset();
   }
 
   bool has_ended() const {
@@ -81,10 +86,12 @@ class OutputQueues {
  private:
   // Answers the oldest request.
   void Deliver(absl::FunctionRef<Value(int)> make) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    bool has_failed = false;
     for (int i = 0; i < std::ssize(queues_); ++i) {
-      queues_[i].push_back(make(i));
-      ++lengths_[i];
+      has_failed |= IsError(queues_[i].emplace_back(make(i)));
     }
+    if (source_ != nullptr) source_->Finish(1, has_failed);
+    for (std::atomic<size_t>& length : lengths_) ++length;
     awaited_.pop_front();
     doorbell_->Ring();
   }
@@ -103,6 +110,7 @@ class OutputQueues {
   std::vector<std::atomic<size_t>> lengths_;
 
   mutable absl::Mutex mutex_;
+  std::shared_ptr<SubmissionOrder::Source> source_ ABSL_GUARDED_BY(mutex_);
   // What Expect was given for each request that has no answer yet.
   std::deque<Value> awaited_ ABSL_GUARDED_BY(mutex_);
   std::vector<std::deque<Value>> queues_ ABSL_GUARDED_BY(mutex_);
@@ -112,52 +120,36 @@ class OutputQueues {
 
 class GrpcBackend final : public FeederBackend {
  public:
-  GrpcBackend(DaemonStub rpc, RequestWriter write_request, std::shared_ptr<OutputQueues> outputs)
-      : rpc_(std::move(rpc)),
-        write_request_(std::move(write_request)),
-        outputs_(std::move(outputs)),
-        call_(rpc::ClientCall::Start(
-            rpc_.connection(), rpc::kExecuteStream, std::nullopt,
-            std::bind_front(&OutputQueues::OnResponse, outputs_),
-            [outputs = outputs_, connection = rpc_.connection()](const absl::Status& status) {
-              outputs->OnEnd(connection.StreamEnded(status));
-            })) {}
+  GrpcBackend(RequestWriter write_request, std::shared_ptr<SubmissionOrder::Source> source,
+              std::shared_ptr<RequestQueue> requests, std::shared_ptr<OutputQueues> outputs)
+      : write_request_(std::move(write_request)),
+        source_(std::move(source)),
+        requests_(std::move(requests)),
+        outputs_(std::move(outputs)) {}
 
-  ~GrpcBackend() override { call_->Cancel(); }
+  ~GrpcBackend() override { requests_->Cancel(); }
 
   Pace pace() const override { return Pace::kSlow; }
   bool broken() const override { return outputs_->has_ended(); }
+  bool IsDelivered() const override { return requests_->IsDelivered() || broken(); }
   bool CanSend() override { return true; }
 
-  void Send(std::span<Value> inputs, Deadline deadline) override {
+  void Send(std::span<Value> inputs, Deadline deadline, const Ticket* /*ticket*/) override {
+    SubmissionOrder::Turn turn = source_->Submit();
     v1::ExecuteRequest request;
-    request.set_id(++sent_);
-    if (deadline != kNever)
-      request.set_deadline_seconds(
-          std::max(std::chrono::duration<double>(deadline - Clock::now()).count(), 0.0));
+    request.set_id(turn.ticket.number);
     Attachment attachment;
     const Value refusal = CatchErrors(
         [&] { return ToErrorValue(write_request_(inputs, {.attachment = &attachment}, request)); });
-    if (!outputs_->Expect(refusal)) return call_->Cancel();
+    if (!outputs_->Expect(refusal)) return requests_->Cancel();
     if (IsError(refusal)) return;
-    request.set_attachment_size(attachment.size);
-    bool waits = WriteAndWait(request);
-    v1::ExecuteRequest chunk;
-    for (AttachmentWriter chunks(std::move(attachment)); !chunks.done();) {
-      chunks.Next(*chunk.mutable_chunk());
-      if (waits) {
-        waits = WriteAndWait(chunk);
-      } else {
-        call_->Write(chunk);
-      }
-    }
+    // An actor counts every call, since a later ticket may list it.
+    if (request.has_call() || !turn.ticket.precedents.empty())
+      turn.ticket.AppendTo(*request.mutable_ticket());
+    requests_->Send(std::move(request), std::move(attachment), deadline, std::move(turn.gate));
   }
 
-  void Cancel(uint64_t execution) override {
-    v1::ExecuteRequest request;
-    request.set_cancel(execution + 1);
-    call_->Write(request);
-  }
+  void Cancel(uint64_t execution) override { requests_->SendCancel(execution + 1); }
 
   Value Borrow(size_t /*input*/, DType dtype, Dims shape) override {
     return BorrowOrAllocate(nullptr, dtype, shape);
@@ -168,38 +160,42 @@ class GrpcBackend final : public FeederBackend {
 
   void Interrupt() override {
     outputs_->BeginClosing();
-    call_->Cancel();
+    requests_->Cancel();
   }
 
  private:
-  // Waiting keeps the caller from running far ahead of the daemon. A daemon that is frozen must not
-  // hold the caller for ever, so then this returns false, and the request waits in memory.
-  bool WriteAndWait(const v1::ExecuteRequest& request) const {
-    const auto written = std::make_shared<absl::Notification>();
-    call_->Write(request, [written] { written->Notify(); });
-    while (!written->WaitForNotificationWithTimeout(absl::FromChrono(kCancelCheck))) {
-      if (rpc_.IsUnresponsive()) return false;
-    }
-    return true;
-  }
-
-  const DaemonStub rpc_;
   const RequestWriter write_request_;
+  const std::shared_ptr<SubmissionOrder::Source> source_;
+  const std::shared_ptr<RequestQueue> requests_;
   const std::shared_ptr<OutputQueues> outputs_;
-  const std::shared_ptr<rpc::ClientCall> call_;
-  uint64_t sent_ = 0;
 };
 
 }  // namespace
 
 absl::StatusOr<std::shared_ptr<Feeder>> FeedThroughStream(Signature signature,
                                                           const DaemonStub& rpc,
-                                                          RequestWriter write_request) {
+                                                          RequestWriter write_request,
+                                                          std::shared_ptr<SubmissionOrder> order,
+                                                          SubmissionOrder::Source::Options source) {
   ASSIGN_OR_RETURN(const std::shared_ptr<Doorbell> doorbell, Doorbell::Create());
-  auto backend = std::make_unique<GrpcBackend>(
-      rpc, std::move(write_request),
-      std::make_shared<OutputQueues>(signature.outputs.size(), doorbell));
-  return Feeder::Create(std::move(signature), std::move(backend), doorbell);
+  // A daemon stops reading calls while too many wait, and that must not hold up their caller.
+  const auto requests =
+      std::make_shared<RequestQueue>(rpc, /*waits_for_writes=*/!signature.is_actor);
+  source.on_released = [weak = std::weak_ptr(requests)] {
+    if (const std::shared_ptr<RequestQueue> queue = weak.lock()) queue->SendReleased();
+  };
+  const auto joined =
+      std::make_shared<SubmissionOrder::Source>(std::move(order), std::move(source));
+  const auto outputs = std::make_shared<OutputQueues>(signature.outputs.size(), doorbell, joined);
+  requests->Connect(
+      rpc::ClientCall::Start(rpc.connection(), rpc::kExecuteStream, std::nullopt,
+                             std::bind_front(&OutputQueues::OnResponse, outputs),
+                             [outputs, connection = rpc.connection()](const absl::Status& status) {
+                               outputs->OnEnd(connection.StreamEnded(status));
+                             }));
+  return Feeder::Create(
+      std::move(signature),
+      std::make_unique<GrpcBackend>(std::move(write_request), joined, requests, outputs), doorbell);
 }
 
 }  // namespace daglane::client

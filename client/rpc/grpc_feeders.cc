@@ -1,9 +1,7 @@
 #include "client/rpc/grpc_feeders.h"
 
-#include <limits>
-
+#include "client/rpc/client_call.h"
 #include "client/rpc/grpc_backend.h"
-#include "core/base/limits.h"
 #include "core/base/status.h"
 #include "core/base/text.h"
 
@@ -29,7 +27,9 @@ absl::Status WriteCall(std::string_view actor, std::span<const Value> parts,
 }  // namespace
 
 absl::StatusOr<std::shared_ptr<Feeder>> FeedGraph(const DaemonStub& rpc, Target graph,
-                                                  Signature signature) {
+                                                  Signature signature,
+                                                  std::shared_ptr<SubmissionOrder> order,
+                                                  SubmissionOrder::Source::Options source) {
   auto write = [graph = std::move(graph), declared = signature.inputs](
                    std::span<const Value> inputs, const ToProtoOptions& options,
                    v1::ExecuteRequest& request) {
@@ -43,17 +43,14 @@ absl::StatusOr<std::shared_ptr<Feeder>> FeedGraph(const DaemonStub& rpc, Target 
     }
     return absl::OkStatus();
   };
-  return FeedThroughStream(std::move(signature), rpc, std::move(write));
+  return FeedThroughStream(std::move(signature), rpc, std::move(write), std::move(order),
+                           std::move(source));
 }
 
-absl::StatusOr<std::shared_ptr<Feeder>> FeedActor(const DaemonStub& rpc, Target actor) {
-  Signature signature{.subject = "actor " + Quote(actor.name),
-                      .inputs = {{"method"}, {"keywords"}},
-                      .variadic = true,
-                      .outputs = {{"result", "an ordinary call on node " + Printable(actor.node)}},
-                      .max_inflight = kMaxInflight,
-                      .max_unfetched_bytes = std::numeric_limits<uint64_t>::max(),
-                      .long_wait = kDefaultLongWait};
+absl::StatusOr<std::shared_ptr<Feeder>> FeedActor(const DaemonStub& rpc, Target actor,
+                                                  std::shared_ptr<SubmissionOrder> order) {
+  Signature signature = Signature::OfActor(actor.name, actor.node);
+  SubmissionOrder::Source::Options source = SourceOfCalls(rpc.connection(), actor);
   auto write = [actor = std::move(actor)](std::span<const Value> parts,
                                           const ToProtoOptions& options,
                                           v1::ExecuteRequest& request) {
@@ -61,7 +58,27 @@ absl::StatusOr<std::shared_ptr<Feeder>> FeedActor(const DaemonStub& rpc, Target 
     request.set_node(actor.node);
     return WriteCall(actor.name, parts, options, *request.mutable_call());
   };
-  return FeedThroughStream(std::move(signature), rpc, std::move(write));
+  return FeedThroughStream(std::move(signature), rpc, std::move(write), std::move(order),
+                           std::move(source));
+}
+
+SubmissionOrder::Source::Options SourceOfCalls(const Connection& daemon, const Target& actor) {
+  auto send_fence = [daemon, actor](const Ticket& ticket) {
+    v1::ExecuteRequest fence;
+    fence.mutable_call()->set_actor(actor.name);
+    fence.set_instance(actor.instance);
+    fence.set_node(actor.node);
+    ticket.AppendTo(*fence.mutable_ticket());
+    // If this fails, the actor or its daemon has gone, and so have the executions that would wait.
+    const std::shared_ptr<rpc::ClientCall> call = rpc::ClientCall::Start(
+        daemon, rpc::kExecute, std::nullopt, [](const v1::ExecuteResponse& /*response*/) {},
+        [](const absl::Status& /*status*/) {});
+    call->Write(fence);
+    call->WritesDone();
+  };
+  return {.route = SubmissionOrder::Route::kCalls,
+          .actors = {actor.name},
+          .on_lost = std::move(send_fence)};
 }
 
 }  // namespace daglane::client

@@ -22,7 +22,7 @@ class Future {
     return state_->set.Until([state = state_] { return state->value.has_value(); }, deadline);
   }
 
-  // Call this or the Setter, once.
+  // A later value replaces an earlier one.
   void Set(T value) const {
     state_->value.emplace(std::move(value));
     state_->set.NotifyAll();

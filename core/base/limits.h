@@ -28,9 +28,13 @@ inline constexpr size_t kMaxNameBytes = 255;
 
 inline constexpr std::chrono::seconds kDefaultLongWait(10);
 
+// A daemon reads no more of an ExecuteStream while the calls from it that have no answer yet hold
+// more than this.
+inline constexpr size_t kMaxWaitingCallBytes = size_t{32} << 20;
+
 // Daemons work together only if this is the same. It changes with peer.proto, control.proto, the
 // encoding of values, and what a data connection or a communicator carries.
-inline constexpr std::string_view kPeerProtocol = "2";
+inline constexpr std::string_view kPeerProtocol = "3";
 
 // How soon a graph fails once a node that it uses has fallen silent.
 inline constexpr std::chrono::milliseconds kDefaultPeerTimeout(5000);

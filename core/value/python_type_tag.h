@@ -6,7 +6,7 @@
 
 namespace daglane {
 
-// The numbers are those of v1.Value.Flavor, which lacks the last.
+// The numbers are those of v1.Value.Flavor, which lacks the last two.
 enum class PythonType : uint8_t {
   kPlain,
   kTuple,
@@ -17,6 +17,8 @@ enum class PythonType : uint8_t {
   kTorchWithGradient,
   // Bytes that stand for a list or a map; see packed_list.h.
   kPackedList,
+  // Only within a channel; see ticketed_value.h.
+  kTicket,
 };
 
 inline PythonType PythonTypeOf(const Value& value) {

@@ -6,6 +6,7 @@
 
 #include "core/base/large_copy.h"
 #include "core/value/memory_location.h"
+#include "core/value/ticketed_value.h"
 
 namespace daglane {
 namespace {
@@ -96,8 +97,15 @@ size_t SumOfGaps(const Value& value) {
 
 class Encoder {
  public:
-  explicit Encoder(std::byte* out, std::vector<Pieces::Gap>* gaps = nullptr)
-      : out_(out), gaps_(gaps) {}
+  explicit Encoder(std::byte* out, std::vector<Pieces::Gap>* gaps = nullptr, size_t offset = 0)
+      : out_(out), gaps_(gaps), offset_(offset) {}
+
+  void PutOutermost(const Value& value) {
+    if (!HasTicket(value)) [[likely]] {
+      return Put(value);
+    }
+    for (const Value& part : value.AsList()) Put(part);
+  }
 
   void Put(const Value& value) {
     const daglane_value& raw = value.raw();
@@ -139,7 +147,7 @@ class Encoder {
 
   std::byte* out_;
   std::vector<Pieces::Gap>* gaps_;
-  size_t offset_ = 0;
+  size_t offset_;
 };
 
 // After the first fault it reads only zeros and makes only nulls, so callers check once, at the
@@ -149,6 +157,12 @@ class Decoder {
   Decoder(std::span<const std::byte> bytes, daglane_object* owner) : bytes_(bytes), owner_(owner) {}
 
   bool finished() const { return !damaged_ && offset_ == bytes_.size(); }
+
+  // For what follows a whole value.
+  void TakeTicketOf(Value& value) {
+    Value ticket = Take(0);
+    value = IsTicket(ticket) ? WithTicket(std::move(value), std::move(ticket)) : Damaged();
+  }
 
   Value Take(int depth) {
     const uint64_t tag = TakeWord();
@@ -247,15 +261,21 @@ class Decoder {
 
 }  // namespace
 
-size_t EncodedSize(const Value& value) { return EndOf(value, 0); }
+size_t EncodedSize(const Value& value) {
+  return HasTicket(value) ? EndOf(value[1], EndOf(value[0], 0)) : EndOf(value, 0);
+}
 
-void Encode(const Value& value, std::byte* out) { Encoder(out).Put(value); }
+void Encode(const Value& value, std::byte* out) { Encoder(out).PutOutermost(value); }
+
+void EncodeTicketInPlace(const Value& ticketed, std::byte* out) {
+  Encoder(out, nullptr, EndOf(ticketed[0], 0)).Put(ticketed[1]);
+}
 
 void EncodeInPieces(const Value& value, Pieces& pieces) {
   // The padding is zeroed, as it will leave this machine.
   pieces.rest.assign(EncodedSize(value) - SumOfGaps(value), std::byte{0});
   pieces.gaps.clear();
-  Encoder(pieces.rest.data(), &pieces.gaps).Put(value);
+  Encoder(pieces.rest.data(), &pieces.gaps).PutOutermost(value);
 }
 
 size_t EncodedTensorSize(size_t rank, size_t bytes) {
@@ -286,7 +306,10 @@ void EncodeLabelsInPlace(const Value& tensor, std::byte* out) {
 absl::StatusOr<Value> Decode(std::span<const std::byte> bytes, daglane_object* owner) try {
   Decoder decoder(bytes, owner);
   Value value = decoder.Take(0);
-  if (!decoder.finished()) return absl::InternalError("a value arrived damaged");
+  if (!decoder.finished()) [[unlikely]] {
+    decoder.TakeTicketOf(value);
+    if (!decoder.finished()) return absl::InternalError("a value arrived damaged");
+  }
   return value;
 } catch (const std::bad_alloc&) {
   return absl::ResourceExhaustedError("there is no memory for a value that arrived");

@@ -12,6 +12,8 @@
 // A payload above kLargestPackedPayload starts at a multiple of 64 bytes, so that a reader can use
 // it where it lies. A smaller one follows at once, so that a small value fits one cache line, and
 // readers copy it.
+//
+// A value with a ticket is encoded as the value alone would be, and then the ticket.
 #pragma once
 
 #include <daglane/tensor.h>
@@ -59,6 +61,9 @@ daglane_value EncodeTensorInPlace(DType dtype, Dims shape, size_t bytes, std::by
 // Gives the tensor that EncodeTensorInPlace wrote at `out` the Python type and location that
 // `tensor` has now.
 void EncodeLabelsInPlace(const Value& tensor, std::byte* out);
+
+// Writes the ticket of `ticketed` after its value, whose encoding is at `out` already.
+void EncodeTicketInPlace(const Value& ticketed, std::byte* out);
 
 // Reads what another process may have written, checking every length. If `owner` keeps `bytes`
 // alive and they are aligned to 64, large payloads are viewed in place. With no owner, all is

@@ -44,14 +44,34 @@ Async<absl::Status> AttachServer::ServeSession(const SocketPtr& socket) {
   const absl::StatusOr<UniqueFd> process = WatchProcess(pid);
   std::optional<DescriptorWatch> exit;
   if (process.ok()) exit.emplace(process->get()).WhenReadable([&] { socket->socket().Shutdown(); });
+  // Each serves one of the client's connections for ordinary calls.
+  std::map<uint64_t, AsyncScope> connections;
   while (true) {
-    const absl::StatusOr<Frame> frame = co_await socket->Receive();
-    internal::FeederMessage message;
+    absl::StatusOr<Frame> frame = co_await socket->Receive();
+    internal::ClientMessage message;
     if (!frame.ok() || !message.ParseFromString(frame->message)) break;
-    Dispatch(message, request.session(), socket);
+    if (message.has_feeder()) {
+      Dispatch(message.feeder(), request.session(), socket);
+    } else if (message.has_connect()) {
+      connections[message.connection()].Spawn(ServeCalls(message, *std::move(frame), socket));
+    } else {
+      connections.erase(message.connection());
+    }
   }
   registry_.InterruptSession(request.session());
   co_return absl::OkStatus();
+}
+
+Async<> AttachServer::ServeCalls(internal::ClientMessage request, Frame frame, SocketPtr socket) {
+  auto notify = [&](internal::CallsState state, const Value& error, Descriptors descriptors) {
+    internal::DaemonMessage news;
+    news.set_connection(request.connection());
+    news.set_calls(state);
+    socket->Send(OutgoingFrame(news.SerializeAsString(), error, std::move(descriptors)));
+  };
+  if (IsError(frame.value)) co_return notify(internal::CALLS_ENDED, frame.value, {});
+  co_await registry_.calls().ServeClient(request.connect(), DescriptorsOf(std::move(frame.fds)),
+                                         notify);
 }
 
 void AttachServer::Dispatch(const internal::FeederMessage& message, const std::string& session,

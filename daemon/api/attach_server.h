@@ -26,6 +26,7 @@ class AttachServer {
   Async<> AcceptClients(UniqueFd listener);
   Async<> Serve(UniqueFd connection);
   Async<absl::Status> ServeSession(const SocketPtr& socket);
+  Async<> ServeCalls(internal::ClientMessage request, Frame frame, SocketPtr socket);
   void Dispatch(const internal::FeederMessage& message, const std::string& session,
                 const SocketPtr& socket) const;
 

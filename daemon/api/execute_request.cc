@@ -24,6 +24,31 @@ absl::StatusOr<std::vector<Value>> ReadInputs(const client::Signature& signature
   return inputs;
 }
 
+// A client numbers its calls, and sends a fence without a number. See
+// transport/stream/call_header.h.
+bool IsFence(const v1::ExecuteRequest& request) {
+  return request.has_call() && request.id() == 0 && !request.ticket().empty();
+}
+
+// The inputs of an actor's feeder; see feeder/call_backend.h.
+absl::StatusOr<std::vector<Value>> ReadCall(const v1::ExecuteRequest& request,
+                                            const Value& attachment) {
+  const v1::Call& call = request.call();
+  std::vector<Value> parts = {IsFence(request) ? Value() : Value(call.method()), {}};
+  for (const v1::Value& arg : call.args()) {
+    ASSIGN_OR_RETURN(parts.emplace_back(), FromProto(arg, attachment));
+  }
+  std::vector<Value> keywords;
+  for (const v1::Value::Map::Entry& entry : call.kwargs().entries()) {
+    if (std::ranges::count(keywords, entry.key(), &Value::AsString) != 0)
+      return BadArgument("the keyword ", Quote(entry.key()), " is given twice.");
+    keywords.emplace_back(entry.key());
+    ASSIGN_OR_RETURN(parts.emplace_back(), FromProto(entry.value(), attachment));
+  }
+  parts[1] = Value::List(keywords);
+  return parts;
+}
+
 void AddOutput(std::string_view name, Value value, const ToProtoOptions& options,
                v1::ExecuteResponse& response) {
   v1::Output& output = *response.add_outputs();
@@ -63,29 +88,15 @@ absl::Status PendingRequest::Admit(RequestGate& gate) {
   if (!(request_.deadline_seconds() >= 0))
     return BadArgument("deadline_seconds cannot be negative.");
   if (request_.has_deadline_seconds()) expiry_ = DeadlineIn(request_.deadline_seconds());
+  if (!request_.ticket().empty()) {
+    ASSIGN_OR_RETURN(ticket_, Ticket::Parse(request_.ticket()));
+  }
+  // A drain may be waiting for the executions that a fence frees.
+  if (IsFence(request_)) return absl::OkStatus();
   ASSIGN_OR_RETURN(pass_, gate.Enter());
   if (request_.has_graph() || (request_.has_call() && request_.inputs().empty()))
     return absl::OkStatus();
   return BadArgument("a request needs either `graph` and `inputs`, or `call`.");
-}
-
-absl::StatusOr<OutgoingFrame> PendingRequest::EncodeCall() const {
-  return Catching<OutgoingFrame>([&]() -> absl::StatusOr<OutgoingFrame> {
-    const v1::Call& call = request_.call();
-    internal::Command command;
-    command.mutable_invoke()->set_method(call.method());
-    std::vector<Value> args;
-    for (const v1::Value& arg : call.args()) {
-      ASSIGN_OR_RETURN(args.emplace_back(), FromProto(arg, attachment_));
-    }
-    for (const v1::Value::Map::Entry& entry : call.kwargs().entries()) {
-      if (std::ranges::count(command.invoke().keywords(), entry.key()) != 0)
-        return BadArgument("the keyword ", Quote(entry.key()), " is given twice.");
-      command.mutable_invoke()->add_keywords(entry.key());
-      ASSIGN_OR_RETURN(args.emplace_back(), FromProto(entry.value(), attachment_));
-    }
-    return OutgoingFrame(command.SerializeAsString(), Value::List(args));
-  });
 }
 
 void PendingRequest::Refuse(const Value& error) {
@@ -96,22 +107,31 @@ void PendingRequest::Refuse(const Value& error) {
 
 void PendingRequest::StartOn(const std::shared_ptr<ExecutionQueue>& queue) {
   const std::pair arrived = Forward();
-  absl::StatusOr<std::vector<Value>> inputs = Catching<std::vector<Value>>(
-      [&] { return ReadInputs(queue->signature(), arrived.first, arrived.second); });
+  const v1::ExecuteRequest& request = arrived.first;
+  absl::StatusOr<std::vector<Value>> inputs = Catching<std::vector<Value>>([&] {
+    return request.has_call() ? ReadCall(request, arrived.second)
+                              : ReadInputs(queue->signature(), request, arrived.second);
+  });
   if (!inputs.ok()) return Refuse(ToErrorValue(inputs.status()));
 
   // The queue outlives its own callbacks.
-  auto on_result = [self = shared_from_this(),
-                    &signature = queue->signature()](ExecutionQueue::Result result) {
+  auto on_result = [self = shared_from_this(), &signature = queue->signature(),
+                    method = request.call().method()](ExecutionQueue::Result result) {
     if (IsError(result.refusal)) return self->Refuse(result.refusal);
     std::vector<Output> outputs;
     outputs.reserve(result.outputs.size());
-    for (size_t i = 0; i < result.outputs.size(); ++i)
-      outputs.emplace_back(signature.outputs[i].name, std::move(result.outputs[i]));
+    for (size_t i = 0; i < result.outputs.size(); ++i) {
+      outputs.emplace_back(signature.is_actor ? method : signature.outputs[i].name,
+                           std::move(result.outputs[i]));
+    }
     self->Respond(std::move(outputs));
   };
-  OnStop([queue, ticket = queue->Submit({*std::move(inputs), expiry_, on_result})](Stop how) {
-    how == Stop::kAlways ? queue->Cancel(ticket) : queue->Withdraw(ticket);
+  const ExecutionQueue::Handle handle =
+      queue->Submit({*std::move(inputs), expiry_, on_result, std::move(ticket_)});
+  // A call cannot be cancelled.
+  if (request.has_call()) return;
+  OnStop([queue, handle](Stop how) {
+    how == Stop::kAlways ? queue->Cancel(handle) : queue->Withdraw(handle);
   });
 }
 
@@ -121,12 +141,6 @@ std::pair<v1::ExecuteRequest, Value> PendingRequest::Forward() {
     request_.set_deadline_seconds(std::max(left.count(), 0.0));
   }
   return {std::move(request_), std::move(attachment_)};
-}
-
-absl::AnyInvocable<void(Value)> PendingRequest::StartCall() {
-  return [self = shared_from_this(), method = Forward().first.call().method()](Value result) {
-    self->Respond({{method, std::move(result)}});
-  };
 }
 
 void PendingRequest::Respond(std::vector<Output> outputs) {

@@ -8,7 +8,6 @@
 #include "core/value/proto_codec.h"
 #include "daemon/coordinator/request_gate.h"
 #include "daglane/v1/service.pb.h"
-#include "transport/ipc/frame.h"
 
 namespace daglane::daemon {
 
@@ -34,17 +33,15 @@ class PendingRequest : public std::enable_shared_from_this<PendingRequest> {
 
   // Checks the request's fields, and counts it among those that a drain waits for.
   absl::Status Admit(RequestGate& gate);
-  // These are for use until the request is started or forwarded.
+  // It is for use until the request is started or forwarded.
   const v1::ExecuteRequest& request() const { return request_; }
-  absl::StatusOr<OutgoingFrame> EncodeCall() const;
 
-  // Exactly one of these four follows.
+  // Exactly one of these four follows. FailCall gives the error as the result of a call.
   void Refuse(const Value& error);
+  void FailCall(const Value& error) { Respond({{request_.call().method(), error}}); }
   void StartOn(const std::shared_ptr<ExecutionQueue>& queue);
   // Gives up the request and its attachment, to be sent to another daemon.
   std::pair<v1::ExecuteRequest, Value> Forward();
-  // Frees the arguments, and returns the function to which the worker's reply must be given.
-  absl::AnyInvocable<void(Value)> StartCall();
 
   // For the response of another daemon.
   void Deliver(Answer answer) { std::exchange(on_answer_, nullptr)(std::move(answer)); }
@@ -64,6 +61,7 @@ class PendingRequest : public std::enable_shared_from_this<PendingRequest> {
   const bool as_numbers_;
   const bool is_streamed_;
   Deadline expiry_ = kNever;
+  std::optional<Ticket> ticket_;
   RequestGate::Pass pass_;
   absl::AnyInvocable<void(Answer)> on_answer_;
 

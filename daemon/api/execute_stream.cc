@@ -30,6 +30,8 @@ class ExecuteStream : public std::enable_shared_from_this<ExecuteStream> {
  private:
   struct Entry {
     RequestPtr request;
+    // Its size if it is a call. A graph's max_inflight bounds its executions.
+    size_t call_bytes = 0;
     std::optional<Answer> answer;
   };
 
@@ -65,11 +67,14 @@ class ExecuteStream : public std::enable_shared_from_this<ExecuteStream> {
 
   void StartRequest() {
     auto [message, attachment] = reader_.Take();
+    const size_t call_bytes =
+        message.has_call() ? message.ByteSizeLong() + message.attachment_size() : 0;
     absl::ReleasableMutexLock lock(mutex_);
     const auto request = std::make_shared<PendingRequest>(
         std::move(message), std::move(attachment), is_streamed_,
         Weakly(&ExecuteStream::OnAnswer, first_number_ + entries_.size()));
-    entries_.push_back({request});
+    entries_.push_back({request, call_bytes});
+    call_bytes_ += call_bytes;
     if (is_over_) request->RequestStop(StopAtEnd());
     lock.Release();
     router_->Start(request, Weakly(&ExecuteStream::OnStarted));
@@ -78,12 +83,16 @@ class ExecuteStream : public std::enable_shared_from_this<ExecuteStream> {
   void OnStarted(size_t useful_overlap) {
     if (!is_streamed_) return;
     absl::ReleasableMutexLock lock(mutex_);
-    if (entries_.size() > useful_overlap) {
+    if (!HasRoom(useful_overlap)) {
       read_again_at_ = useful_overlap;
       return;
     }
     lock.Release();
     ReadNext();
+  }
+
+  bool HasRoom(size_t useful_overlap) const ABSL_SHARED_LOCKS_REQUIRED(mutex_) {
+    return entries_.size() <= useful_overlap && call_bytes_ <= kMaxWaitingCallBytes;
   }
 
   // The call finishes with `status` once the requests so far have been answered.
@@ -150,9 +159,10 @@ class ExecuteStream : public std::enable_shared_from_this<ExecuteStream> {
       return call_->Write(chunk, Weakly(&ExecuteStream::OnWritten));
     }
     chunks_ = client::AttachmentWriter();
+    call_bytes_ -= entries_.front().call_bytes;
     entries_.pop_front();
     ++first_number_;
-    const bool reads = read_again_at_ && entries_.size() <= *read_again_at_;
+    const bool reads = read_again_at_ && HasRoom(*read_again_at_);
     if (reads) read_again_at_.reset();
     std::optional<Answer> next;
     if (!entries_.empty() && entries_.front().answer) next = std::move(*entries_.front().answer);
@@ -174,6 +184,7 @@ class ExecuteStream : public std::enable_shared_from_this<ExecuteStream> {
   // The requests whose answers have yet to be written, and the number of the first.
   std::deque<Entry> entries_ ABSL_GUARDED_BY(mutex_);
   uint64_t first_number_ ABSL_GUARDED_BY(mutex_) = 0;
+  size_t call_bytes_ ABSL_GUARDED_BY(mutex_) = 0;
   // While reading is paused, the number of entries at which it goes on.
   std::optional<size_t> read_again_at_ ABSL_GUARDED_BY(mutex_);
   std::optional<absl::Status> final_status_ ABSL_GUARDED_BY(mutex_);

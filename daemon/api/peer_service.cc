@@ -1,3 +1,4 @@
+#include "core/value/proto_codec.h"
 #include "daemon/api/service.h"
 #include "daemon/cluster/peer_methods.h"
 
@@ -26,11 +27,28 @@ Async<absl::Status> RunPart(Registry& registry, ServerCall& call) {
   co_return absl::OkStatus();
 }
 
+Async<absl::Status> ServeCalls(Registry& registry, ServerCall& call) {
+  std::optional<internal::CallsRequest> request = co_await Receive<internal::CallsRequest>(call);
+  if (call.reach() != Reach::kThisNode || !request)
+    co_return BadArgument("only a daemon may ask for a connection, and it must name an actor.");
+  auto notify = [&call](internal::CallsState state, const Value& error, const Descriptors&) {
+    internal::CallsReport report;
+    report.set_state(state);
+    if (state == internal::CALLS_ENDED) ErrorToProto(error, report.mutable_error());
+    call.Write(report);
+  };
+  AsyncScope serving;
+  serving.Spawn(registry.calls().ServePeer(*std::move(request), notify));
+  request = co_await Receive<internal::CallsRequest>(call);
+  co_return absl::OkStatus();
+}
+
 }  // namespace
 
 std::vector<RpcHandler> PeerService(ControlDispatcher& dispatcher, Registry& registry) {
   return {dispatcher.Unary(rpc::kSurvey, std::bind_front(Survey, std::ref(registry))),
-          dispatcher.Stream(rpc::kRunPart, std::bind_front(RunPart, std::ref(registry)))};
+          dispatcher.Stream(rpc::kRunPart, std::bind_front(RunPart, std::ref(registry))),
+          dispatcher.Stream(rpc::kServeCalls, std::bind_front(ServeCalls, std::ref(registry)))};
 }
 
 }  // namespace daglane::daemon

@@ -39,12 +39,8 @@ void RequestRouter::Start(const RequestPtr& request, OnStarted on_started) {
   const bool may_be_here = message.has_call() && message.instance() == 0;
   if (const RequestRelay* relay = may_be_here ? nullptr : FindRelay(KeyOf(message)))
     return Forward(*relay, request, on_started);
-  // The arguments are copied here, so that the control loop need not.
-  const EncodedCall call = message.has_call()
-                               ? std::make_shared<EncodedCall::element_type>(request->EncodeCall())
-                               : nullptr;
-  context_->spawn(std::bind_front(&RequestRouter::Locate, shared_from_this(), request, call,
-                                  std::move(on_started)));
+  context_->spawn(
+      std::bind_front(&RequestRouter::Locate, shared_from_this(), request, std::move(on_started)));
 }
 
 const RequestRelay* RequestRouter::FindRelay(const Key& key) const {
@@ -52,25 +48,41 @@ const RequestRelay* RequestRouter::FindRelay(const Key& key) const {
   return found == relays_.end() || found->second.has_ended() ? nullptr : &found->second;
 }
 
-Async<> RequestRouter::Locate(RequestPtr request, EncodedCall call, OnStarted on_started) {
-  const absl::Status located = co_await CatchExceptions(TryToLocate(request, call, on_started));
+absl::StatusOr<CallBroker::QueuePtr> RequestRouter::QueueFor(const v1::ExecuteRequest& call,
+                                                             const ActorPtr& actor) {
+  CallBroker& broker = context_->registry.calls();
+  if (call.ticket().empty()) return broker.SharedQueueOf(actor);
+  CallBroker::QueuePtr& queue = own_queues_[actor->instance()];
+  if (queue == nullptr) {
+    ASSIGN_OR_RETURN(queue, broker.OpenQueue(actor));
+  }
+  return queue;
+}
+
+Async<> RequestRouter::Locate(RequestPtr request, OnStarted on_started) {
+  const absl::Status located = co_await CatchExceptions(TryToLocate(request, on_started));
   if (located.ok()) co_return;
   request->Refuse(ToErrorValue(located));
   on_started(kMaxInflight);
 }
 
-Async<absl::Status> RequestRouter::TryToLocate(const RequestPtr& request, const EncodedCall& call,
+Async<absl::Status> RequestRouter::TryToLocate(const RequestPtr& request,
                                                const OnStarted& on_started) {
   Registry& registry = context_->registry;
   const Key key = KeyOf(request->request());
   const client::Target target{std::get<1>(key), std::get<2>(key), request->request().node()};
+  const bool is_call = request->request().has_call();
   absl::Status not_here;
-  if (call != nullptr) {
+  if (is_call) {
     const auto actor = registry.resources().actors().Find(target.name, target.instance);
     if (actor.ok()) {
-      CO_RETURN_IF_ERROR(call->status());
-      (*actor)->worker()->Send(*std::move(*call), request->StartCall());
-      on_started(kMaxInflight);
+      if (const Value& death = (*actor)->worker()->death_error(); IsError(death)) {
+        request->FailCall(death);
+        on_started(kMaxInflight);
+        co_return absl::OkStatus();
+      }
+      CO_ASSIGN_OR_RETURN(const auto queue, QueueFor(request->request(), *actor));
+      RunOnRpcThread(std::bind_front(StartExecution, request, queue, on_started));
       co_return absl::OkStatus();
     }
     not_here = actor.status();
@@ -88,12 +100,12 @@ Async<absl::Status> RequestRouter::TryToLocate(const RequestPtr& request, const 
   if (relay == nullptr) {
     ClusterLookup lookup(registry, reach_);
     ClusterLookup::Result<const Peer*> search =
-        call != nullptr ? lookup.HolderOfActor(target) : lookup.HolderOfGraph(target);
+        is_call ? lookup.HolderOfActor(target) : lookup.HolderOfGraph(target);
     CO_ASSIGN_OR_RETURN(const Peer* holder, co_await search);
     if (holder == nullptr) co_return lookup.Qualify(not_here);
     const auto& graphs = holder->inventory.graphs();
     const size_t max_inflight =
-        call == nullptr && graphs.contains(target.name) ? graphs.at(target.name) : kMaxInflight;
+        !is_call && graphs.contains(target.name) ? graphs.at(target.name) : kMaxInflight;
     relays_.erase(key);
     relay = &relays_.try_emplace(key, *holder, request->is_streamed(), max_inflight).first->second;
   }

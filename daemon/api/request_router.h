@@ -1,7 +1,7 @@
 // Finds what the requests of one call are for, and starts them there.
 //
-// An execution of a graph that this daemon feeds goes straight to that graph's queue. An ordinary
-// call goes to its worker through the control loop. A request for another node goes through a
+// An execution of a graph that this daemon feeds goes straight to that graph's queue. The control
+// loop finds the queue for an ordinary call. A request for another node goes through a
 // relay, of which there is one for each graph or actor, so that its requests stay in order.
 #pragma once
 
@@ -43,19 +43,21 @@ class RequestRouter : public std::enable_shared_from_this<RequestRouter> {
  private:
   // Whether it is for a graph, and that graph's or actor's name and instance.
   using Key = std::tuple<bool, std::string, uint32_t>;
-  using EncodedCall = std::shared_ptr<absl::StatusOr<OutgoingFrame>>;
 
   static Key KeyOf(const v1::ExecuteRequest& request);
   // Null unless there is one that works.
   const RequestRelay* FindRelay(const Key& key) const;
-  // These two run on the control loop.
-  Async<> Locate(RequestPtr request, EncodedCall call, OnStarted on_started);
-  Async<absl::Status> TryToLocate(const RequestPtr& request, const EncodedCall& call,
-                                  const OnStarted& on_started);
+  // These three run on the control loop.
+  absl::StatusOr<CallBroker::QueuePtr> QueueFor(const v1::ExecuteRequest& call,
+                                                const ActorPtr& actor);
+  Async<> Locate(RequestPtr request, OnStarted on_started);
+  Async<absl::Status> TryToLocate(const RequestPtr& request, const OnStarted& on_started);
 
   const std::shared_ptr<const RoutingContext> context_;
   const Reach reach_;
   std::map<Key, RequestRelay> relays_;
+  // For the calls that have tickets, by the actor's instance.
+  std::map<uint32_t, CallBroker::QueuePtr> own_queues_;
 };
 
 }  // namespace daglane::daemon

@@ -60,6 +60,7 @@ Async<absl::StatusOr<v1::SubmitResponse>> Submit(Registry& registry, v1::SubmitR
   response.set_name((*graph)->name());
   response.set_instance((*graph)->instance());
   *response.mutable_plan() = (*graph)->plan();
+  *response.mutable_actors() = (*graph)->Describe().actors();
   co_return response;
 }
 
@@ -131,6 +132,8 @@ Async<absl::Status> OpenSession(Registry& registry, const std::string& attach_so
   greeting.set_attach_socket(attach_socket);
   greeting.set_peer_timeout_seconds(
       std::chrono::duration<double>(registry.peers().timeout()).count());
+  greeting.set_node(registry.name());
+  greeting.set_peers_use_tls(registry.peers().uses_tls());
   call.Write(greeting);
   const Future<bool> forwarded;
   AsyncScope forwarding;

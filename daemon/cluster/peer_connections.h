@@ -28,6 +28,7 @@ class PeerConnections {
   const std::string& own_name() const { return own_name_; }
   // Different each time that a daemon starts.
   const std::string& own_id() const { return own_id_; }
+  bool uses_tls() const { return !options_.credentials.tls_ca.empty(); }
   bool alone() const { return options_.discovery == nullptr; }
   std::chrono::milliseconds timeout() const { return options_.timeout; }
 

@@ -10,5 +10,7 @@ inline constexpr Method<internal::Nothing, internal::Inventory> kSurvey{
     "/daglane.internal.Peer/Survey"};
 inline constexpr Method<internal::Order, internal::Report> kRunPart{
     "/daglane.internal.Peer/RunPart"};
+inline constexpr Method<internal::CallsRequest, internal::CallsReport> kServeCalls{
+    "/daglane.internal.Peer/ServeCalls"};
 
 }  // namespace daglane::rpc

@@ -67,8 +67,10 @@ class Reader {
     const Stats::Activity activity = reading.activity();
     const int subject = reading.subject();
     if (activity == Stats::ACTIVITY_STOPPED) return "stopped by a signal or a debugger";
-    if (activity == Stats::ACTIVITY_ELSEWHERE)
-      return subject == 0 ? "running an ordinary call" : "running a task of another graph";
+    if (activity == Stats::ACTIVITY_ELSEWHERE) {
+      return subject == 0 ? "running an ordinary call of " + Quote(reading.method())
+                          : "running a task of another graph";
+    }
     const bool of_task = activity == Stats::ACTIVITY_RUNNING || activity == Stats::ACTIVITY_MEETING;
     if (subject < 0 || subject >= (of_task ? plan_.tasks_size() : plan_.channels_size())) return "";
     if (of_task) {

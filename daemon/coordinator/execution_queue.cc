@@ -22,19 +22,19 @@ void ExecutionQueue::Post(Callback change) {
   });
 }
 
-ExecutionQueue::Ticket ExecutionQueue::Submit(Request request) {
+ExecutionQueue::Handle ExecutionQueue::Submit(Request request) {
   const auto submitted = std::make_shared<Request>(std::move(request));
   Post([this, submitted] { waiting_.push_back(submitted); });
   return submitted;
 }
 
-void ExecutionQueue::Withdraw(Ticket ticket) {
-  Post([this, ticket = std::move(ticket)] { RemoveFromWaiting(ticket.lock()); });
+void ExecutionQueue::Withdraw(Handle handle) {
+  Post([this, handle = std::move(handle)] { RemoveFromWaiting(handle.lock()); });
 }
 
-void ExecutionQueue::Cancel(Ticket ticket) {
-  Post([this, ticket = std::move(ticket)] {
-    const RequestPtr request = ticket.lock();
+void ExecutionQueue::Cancel(Handle handle) {
+  Post([this, handle = std::move(handle)] {
+    const RequestPtr request = handle.lock();
     if (request != nullptr && request->execution) request->execution->Cancel();
     RemoveFromWaiting(request);
   });
@@ -97,7 +97,8 @@ void ExecutionQueue::Advance() {
     watch_->WhenReadable([this] { Advance(); });
     if (!is_timing_) scope_.Spawn(LogLongWaits());
   }
-  if (running_.empty() && on_drained_ != nullptr) std::exchange(on_drained_, nullptr)();
+  if (running_.empty() && waiting_.empty() && on_drained_ != nullptr)
+    std::exchange(on_drained_, nullptr)();
 }
 
 Async<> ExecutionQueue::LogLongWaits() {
@@ -130,7 +131,8 @@ bool ExecutionQueue::StartOldest() {
   if (waiting_.empty() || (!watch_ && !IsError(refusal_))) return false;
   const RequestPtr request = waiting_.front();
   const Value refusal = IsError(refusal_) ? refusal_ : CatchErrors([&] {
-    return feeder_->Submit(request->inputs, client::kAtOnce, request->execution, request->expiry);
+    return feeder_->Submit(request->inputs, client::kAtOnce, request->execution, request->expiry,
+                           request->ticket ? &*request->ticket : nullptr);
   });
   if (!request->execution && !IsError(refusal)) return false;
   waiting_.pop_front();

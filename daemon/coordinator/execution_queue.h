@@ -1,4 +1,5 @@
-// Shares the daemon's feeder of one graph among any number of callers, first come, first served.
+// Shares the daemon's feeder of one graph or actor among any number of callers, first come, first
+// served.
 #pragma once
 
 #include <deque>
@@ -29,10 +30,12 @@ class ExecutionQueue : public std::enable_shared_from_this<ExecutionQueue> {
     Deadline expiry = kNever;
     // It is called exactly once.
     absl::AnyInvocable<void(Result)> on_result;
+    // The client's, if it sent one.
+    std::optional<Ticket> ticket;
     // The queue sets this.
     client::ExecutionRef execution;
   };
-  using Ticket = std::weak_ptr<Request>;
+  using Handle = std::weak_ptr<Request>;
 
   // Gives a feeder its channels, and first makes one if the pointer is null.
   using Opener = absl::AnyInvocable<absl::Status(std::shared_ptr<client::Feeder>&)>;
@@ -42,11 +45,11 @@ class ExecutionQueue : public std::enable_shared_from_this<ExecutionQueue> {
 
   const client::Signature& signature() const { return signature_; }
 
-  Ticket Submit(Request request);
+  Handle Submit(Request request);
   // Refuses it if it is still waiting for room.
-  void Withdraw(Ticket ticket);
+  void Withdraw(Handle handle);
   // The same, and if it has started, has its tasks that have not started skipped.
-  void Cancel(Ticket ticket);
+  void Cancel(Handle handle);
 
   // These are as the Feeder's. Requests wait until the first Connect, and from each Suspend until
   // the next.

@@ -19,25 +19,29 @@ client::Signature DaemonSignatureOf(const v1::Plan& plan) {
   return signature;
 }
 
+std::string Serialize(internal::GraphUpdate update) {
+  internal::DaemonMessage message;
+  *message.mutable_graph() = std::move(update);
+  return message.SerializeAsString();
+}
+
 }  // namespace
 
 DaemonFeederHandle::DaemonFeederHandle(std::shared_ptr<const v1::Plan> plan,
                                        const EventLoop& data_loop,
-                                       std::shared_ptr<client::ExecutionOrder> execution_order,
+                                       std::shared_ptr<client::SubmissionOrder> submission_order,
                                        Listener listener)
     : plan_(std::move(plan)),
-      execution_order_(std::move(execution_order)),
+      submission_order_(std::move(submission_order)),
       listener_(std::move(listener)),
       queue_(std::make_shared<ExecutionQueue>(data_loop, DaemonSignatureOf(*plan_))) {}
 
 Async<absl::Status> DaemonFeederHandle::Connect(uint32_t deployment, WiredPart::Process ends) {
-  const client::ChannelBackendOptions options{execution_order_, deployment, listener_.on_limit};
+  const client::ChannelBackendOptions options{
+      .order = submission_order_, .deployment = deployment, .relay = listener_.on_limit};
   auto open = [plan = plan_, signature = queue_->signature(), ends = std::move(ends),
                options](std::shared_ptr<client::Feeder>& feeder) -> absl::Status {
-    std::vector<UniqueFd> fds;
-    for (const int fd : ends.descriptors.fds) {
-      ASSIGN_OR_RETURN(fds.emplace_back(), DuplicateFd(fd));
-    }
+    ASSIGN_OR_RETURN(std::vector<UniqueFd> fds, ends.descriptors.Duplicate());
     return client::FeedThroughChannels(signature, *plan, ends.wiring, std::move(fds), options,
                                        feeder);
   };
@@ -117,14 +121,14 @@ void ClientFeederHandle::Send(internal::GraphUpdate update, const Value& value,
                               Descriptors descriptors) {
   update.set_instance(instance_);
   if (const std::shared_ptr<AsyncControlSocket> socket = socket_.lock())
-    socket->Send(OutgoingFrame(update.SerializeAsString(), value, std::move(descriptors)));
+    socket->Send(OutgoingFrame(Serialize(std::move(update)), value, std::move(descriptors)));
 }
 
 OutgoingFrame EndedUpdate(uint32_t instance, const Value& error) {
   internal::GraphUpdate update;
   update.set_instance(instance);
   update.set_ended(true);
-  return OutgoingFrame(update.SerializeAsString(), error);
+  return OutgoingFrame(Serialize(std::move(update)), error);
 }
 
 }  // namespace daglane::daemon

@@ -8,7 +8,7 @@
 #include "core/async/future.h"
 #include "daemon/coordinator/execution_queue.h"
 #include "daemon/node/channel_factory.h"
-#include "feeder/execution_order.h"
+#include "feeder/submission_order.h"
 #include "transport/ipc/async_control_socket.h"
 
 namespace daglane::daemon {
@@ -39,7 +39,7 @@ class FeederHandle {
 class DaemonFeederHandle final : public FeederHandle {
  public:
   DaemonFeederHandle(std::shared_ptr<const v1::Plan> plan, const EventLoop& data_loop,
-                     std::shared_ptr<client::ExecutionOrder> execution_order, Listener listener);
+                     std::shared_ptr<client::SubmissionOrder> submission_order, Listener listener);
 
   const std::shared_ptr<ExecutionQueue>& queue() const { return queue_; }
 
@@ -52,7 +52,7 @@ class DaemonFeederHandle final : public FeederHandle {
 
  private:
   const std::shared_ptr<const v1::Plan> plan_;
-  const std::shared_ptr<client::ExecutionOrder> execution_order_;
+  const std::shared_ptr<client::SubmissionOrder> submission_order_;
   const Listener listener_;
   const std::shared_ptr<ExecutionQueue> queue_;
   const Future<bool> closed_;

@@ -22,9 +22,9 @@ GraphController::GraphController(Identity identity, v1::Plan plan, NodeResources
           deployment_->Relay(limit);
       }),
       .on_drained = guard_.Wrap([this] { Handle({Kind::kDrained}); })};
-  if (identity_.execution_order != nullptr) {
+  if (identity_.submission_order != nullptr) {
     feeder_ = &daemon_feeder_.emplace(plan_, resources.threads().NextDataLoop(),
-                                      identity_.execution_order, listener);
+                                      identity_.submission_order, listener);
   } else {
     feeder_ = &client_feeder_.emplace(instance(), listener);
   }

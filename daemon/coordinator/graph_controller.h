@@ -29,7 +29,7 @@ class GraphController {
     // Null if it is published.
     SessionPtr session;
     // Null if the session is to attach and feed it. Otherwise the daemon does, in this order.
-    std::shared_ptr<client::ExecutionOrder> execution_order;
+    std::shared_ptr<client::SubmissionOrder> submission_order;
   };
 
   GraphController(Identity identity, v1::Plan plan, NodeResources& resources);

@@ -135,7 +135,7 @@ Async<absl::StatusOr<GraphPtr>> Registry::TrySubmit(std::shared_ptr<const v1::Gr
   Log(LogLevel::kInfo, "graph submitted", {{"graph", name}, {"actors", plan.actors_size()}});
   const auto graph = std::make_shared<GraphController>(
       GraphController::Identity{RandomNumber(), name, std::move(session),
-                                request.attach() ? nullptr : execution_order_},
+                                request.attach() ? nullptr : submission_order_},
       std::move(plan), resources_);
   graphs_[name] = graph;
   const std::vector just_this = {graph};
@@ -188,6 +188,7 @@ Async<> Registry::FinishDisposal(std::vector<GraphPtr> graphs, std::vector<Actor
     gate_->RemoveQueue(graph->name());
     graphs_.erase(found);
   }
+  co_await calls_.AwaitClosedQueues();
   ScheduleMemoryTrim();
   done.Set(true);
 }
@@ -257,6 +258,7 @@ std::string Registry::MakeName(std::string_view stem) {
 
 void Registry::Drain() {
   gate_->Close();
+  calls_.Drain();
   resources_.Drain();
 }
 

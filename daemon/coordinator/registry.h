@@ -6,6 +6,7 @@
 #include <memory>
 #include <string>
 
+#include "daemon/coordinator/call_broker.h"
 #include "daemon/coordinator/graph_controller.h"
 #include "daemon/coordinator/request_gate.h"
 
@@ -20,12 +21,14 @@ class Registry {
   Registry(NodeResources::Options resources, PeerConnections::Options peers, Threads& threads)
       : resources_(std::move(resources), threads),
         peers_(name(), std::move(peers), threads.pool()),
-        gate_(std::make_shared<RequestGate>(name())) {}
+        gate_(std::make_shared<RequestGate>(name())),
+        calls_(resources_, peers_, gate_) {}
 
   const std::string& name() const { return resources_.node().name(); }
   NodeResources& resources() { return resources_; }
   PeerConnections& peers() { return peers_; }
   const std::shared_ptr<RequestGate>& gate() const { return gate_; }
+  CallBroker& calls() { return calls_; }
   internal::Inventory TakeInventory() const;
 
   // `interrupt` asks whoever holds the session to close it.
@@ -79,8 +82,9 @@ class Registry {
   NodeResources resources_;
   PeerConnections peers_;
   const std::shared_ptr<RequestGate> gate_;
-  const std::shared_ptr<client::ExecutionOrder> execution_order_ =
-      std::make_shared<client::ExecutionOrder>();
+  CallBroker calls_;
+  const std::shared_ptr<client::SubmissionOrder> submission_order_ =
+      std::make_shared<client::SubmissionOrder>();
   uint32_t names_made_ = 0;
   std::map<std::string, OpenedSession, std::less<>> sessions_;
   std::map<std::string, GraphPtr, std::less<>> graphs_;

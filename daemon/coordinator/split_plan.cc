@@ -55,6 +55,8 @@ class Cutter {
   void Fill(int actor, internal::Install& install) const {
     install.set_deployment(common_.deployment());
     install.set_actor(scheduler::NameOf(plan_, actor));
+    install.set_position(actor);
+    install.set_graph(common_.name());
     *install.mutable_program() = scheduler::ProgramOf(plan_, actor);
     for (const v1::Step& step : install.program().steps()) {
       if (step.has_run()) {

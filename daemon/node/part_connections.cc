@@ -9,6 +9,24 @@
 
 namespace daglane::daemon {
 
+Async<absl::StatusOr<DataConnections>> DialNode(const NodeResources& resources, std::string node,
+                                                std::string address,
+                                                std::span<const ConnectionId> wanted,
+                                                std::string_view secret) {
+  auto resolve = [address]() -> absl::StatusOr<std::vector<SocketAddress>> {
+    ASSIGN_OR_RETURN(const client::Address parsed, client::Address::Parse(address));
+    return Resolve(parsed);
+  };
+  const auto resolved = co_await resources.threads().pool().Run(std::move(resolve));
+  absl::StatusOr<DataConnections> made;
+  if (resolved.ok()) made = co_await Dial(*resolved, wanted, secret, resources.peer_timeout());
+  if (made.ok()) co_return made;
+  co_return Within(
+      absl::StrCat("node ", Quote(resources.node().name()),
+                   " cannot connect to the data port of node ", Quote(node), " at ", address),
+      resolved.ok() ? made.status() : resolved.status());
+}
+
 PartConnections::PartConnections(NodeResources& resources, const internal::NodePlan& node_plan,
                                  Reporter report)
     : resources_(resources), report_(std::move(report)) {
@@ -32,15 +50,10 @@ Async<absl::StatusOr<std::shared_ptr<const DataConnections>>> PartConnections::C
                         std::back_inserter(calls[{channel.far_node(), channel.dial()}]));
   }
   for (const auto& [callee, wanted] : calls) {
-    absl::StatusOr<DataConnections> made =
-        co_await DialNode(callee.second, wanted, node_plan.secret());
-    if (!made.ok()) {
-      co_return Within(absl::StrCat("node ", Quote(resources_.node().name()),
-                                    " cannot connect to the data port of node ",
-                                    Quote(callee.first), " at ", callee.second),
-                       made.status());
-    }
-    connections_->merge(*made);
+    CO_ASSIGN_OR_RETURN(
+        DataConnections made,
+        co_await DialNode(resources_, callee.first, callee.second, wanted, node_plan.secret()));
+    connections_->merge(made);
   }
   if (expectation_) {
     connections_->merge(co_await expectation_->Await());
@@ -64,15 +77,6 @@ Async<absl::StatusOr<std::shared_ptr<const DataConnections>>> PartConnections::C
 void PartConnections::Cut() const {
   for (const UniqueFd& socket : std::views::values(*connections_))
     shutdown(socket.get(), SHUT_RDWR);
-}
-
-Async<absl::StatusOr<DataConnections>> PartConnections::DialNode(
-    std::string address, std::span<const ConnectionId> wanted, std::string_view secret) const {
-  CO_ASSIGN_OR_RETURN(const client::Address parsed, client::Address::Parse(address));
-  CO_ASSIGN_OR_RETURN(
-      const std::vector<SocketAddress> resolved,
-      co_await resources_.threads().pool().Run([parsed] { return Resolve(parsed); }));
-  co_return co_await Dial(resolved, wanted, secret, resources_.peer_timeout());
 }
 
 Async<> PartConnections::ReportHangup(std::vector<int> sockets,

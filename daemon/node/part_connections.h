@@ -9,6 +9,12 @@
 
 namespace daglane::daemon {
 
+// Makes connections to the data port of another node, which is at `address`.
+Async<absl::StatusOr<DataConnections>> DialNode(const NodeResources& resources, std::string node,
+                                                std::string address,
+                                                std::span<const ConnectionId> wanted,
+                                                std::string_view secret);
+
 // It holds the sockets, as the workers do. So a worker's death does not end them, and is reported
 // as a death rather than as a lost node.
 class PartConnections {
@@ -25,9 +31,6 @@ class PartConnections {
   void Cut() const;
 
  private:
-  Async<absl::StatusOr<DataConnections>> DialNode(std::string address,
-                                                  std::span<const ConnectionId> wanted,
-                                                  std::string_view secret) const;
   Async<> ReportHangup(std::vector<int> sockets, std::vector<std::string> far_nodes) const;
 
   NodeResources& resources_;

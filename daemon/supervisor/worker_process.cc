@@ -43,6 +43,24 @@ Reply WorkerProcess::Send(const internal::Command& command) {
   return Send(OutgoingFrame(command.SerializeAsString()));
 }
 
+// Nothing waits for the answer, so a caller can write while the actor is being constructed or is in
+// a method.
+void WorkerProcess::Accept(Descriptors end, EndHandler on_end, std::shared_ptr<void> keeper) {
+  const uint64_t connection = ++num_connections_;
+  connections_[connection] = {std::move(on_end), std::move(keeper)};
+  internal::Command command;
+  command.mutable_accept()->set_connection(connection);
+  Send(OutgoingFrame(command.SerializeAsString(), {}, std::move(end)),
+       [this, connection](const Value& reply) {
+         if (IsError(reply)) EndConnection(connection, reply);
+       });
+}
+
+void WorkerProcess::EndConnection(uint64_t connection, const Value& error) {
+  const auto ended = connections_.extract(connection);
+  if (const auto on_end = ended ? ended.mapped().on_end.lock() : nullptr) (*on_end)(error);
+}
+
 Async<> WorkerProcess::SendHeldCommands(Clock::duration delay) {
   held_.emplace();
   co_await Sleep(delay);
@@ -80,7 +98,11 @@ bool WorkerProcess::HandleFrame(Frame frame) {
   }
   internal::Notice notice;
   if (!notice.ParseFromString(frame.message)) return false;
-  if (notice.fatal_error().empty()) {
+  if (notice.finished_connection() != 0) {
+    EndConnection(notice.finished_connection(), ToErrorValue(absl::UnavailableError(absl::StrCat(
+                                                    "actor ", Quote(options_.placement.name()),
+                                                    " has lost its connection to this caller."))));
+  } else if (notice.fatal_error().empty()) {
     options_.on_notice(notice.deployment(), frame.value);
   } else {
     fatal_error_ = Printable(notice.fatal_error());
@@ -148,6 +170,7 @@ void WorkerProcess::FailCommands(const Death& death) {
                  .actor = placement.name(),
                  .node = placement.node(),
                  .traceback = death.last_output});
+  while (!connections_.empty()) EndConnection(connections_.begin()->first, death_error_);
   held_.reset();
   socket_.FinishSending();
   for (auto& on_reply : std::exchange(unanswered_, {})) on_reply(death_error_);

@@ -3,6 +3,7 @@
 
 #include <deque>
 #include <functional>
+#include <map>
 #include <memory>
 
 #include "core/async/future.h"
@@ -60,6 +61,12 @@ class WorkerProcess {
   Reply Send(OutgoingFrame command);
   Reply Send(const internal::Command& command);
 
+  // Gives it its end of a connection for ordinary calls. If that fails, or once the worker has
+  // died, `on_end` gets the error. It gets a death before anything else hears of that. `keeper` is
+  // held until then, or until the connection has closed and its last call has run.
+  using EndHandler = std::weak_ptr<const std::function<void(const Value&)>>;
+  void Accept(Descriptors end, EndHandler on_end, std::shared_ptr<void> keeper);
+
   // Asks it to finish its method, destroy its actor and exit, and kills it after kExitGrace.
   void Stop();
   void Kill() const { process_->Kill(); }
@@ -70,6 +77,12 @@ class WorkerProcess {
   void FailCommands(const Death& death);
 
  private:
+  struct Connection {
+    EndHandler on_end;
+    std::shared_ptr<void> keeper;
+  };
+
+  void EndConnection(uint64_t connection, const Value& error);
   Async<> SendHeldCommands(Clock::duration delay);
   Async<> ReadReplies();
   // False if the worker has broken the protocol.
@@ -91,6 +104,8 @@ class WorkerProcess {
   // The commands that wait for the delay to pass. It is null afterwards.
   std::optional<std::vector<OutgoingFrame>> held_;
   std::deque<absl::AnyInvocable<void(Value)>> unanswered_;
+  std::map<uint64_t, Connection> connections_;
+  uint64_t num_connections_ = 0;
   // How much of the log is this worker's.
   size_t printed_ = 0;
   // Why it ended itself, if it said.

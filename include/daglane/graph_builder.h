@@ -21,6 +21,7 @@ namespace daglane {
 enum class Transport { kAuto, kShm, kNccl, kCudaIpc };
 enum class Device { kDefault, kCpu, kGpu };
 enum class Fusion { kAggressive, kVertical, kOff };
+enum class Order { kGraph, kClient };
 
 // A word for each dimension, such as {"S0", "R"}.
 using Layout = std::vector<std::string>;
@@ -73,6 +74,8 @@ struct GraphOptions {
   Fusion fusion = Fusion::kAggressive;
   // Those that `daglane top`, traces and metrics read.
   bool counters = true;
+  // Whether this client's later calls, and its other such graphs, wait for an execution.
+  std::optional<Order> order{};
 };
 
 namespace detail {
@@ -423,9 +426,12 @@ class GraphBuilder {
 
   void SetOptions(const GraphOptions& options) {
     constexpr const char* kFusions[] = {"aggressive", "vertical", "off"};
+    constexpr const char* kOrders[] = {"graph", "client"};
+    const Value order = options.order ? Value(kOrders[static_cast<int>(*options.order)]) : Value();
     draft_->options =
         Value::Map({{"fusion", kFusions[static_cast<int>(options.fusion)]},
                     {"counters", options.counters},
+                    {"order", order},
                     {"max_inflight", detail::OrNull(options.max_inflight)},
                     {"max_unfetched_bytes", detail::OrNull(options.max_unfetched_bytes)},
                     {"slot_bytes", detail::OrNull(options.slot_bytes)},

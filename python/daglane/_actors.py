@@ -24,6 +24,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 # The attribute in which @method leaves num_returns.
 _COUNT = "_daglane_num_returns"
+_REF_TYPES = frozenset((_core.Ref, Part))
 
 
 def refuse_async(name: str, function: object) -> None:
@@ -55,6 +56,7 @@ class ActorMethod:
 
     def __init__(self, actor: ActorHandle, name: str, num_returns: int) -> None:
         self._actor, self._name, self._num_returns = actor, name, num_returns
+        self._submit = actor._client.submit
 
     def options(self, *, num_returns: int) -> ActorMethod:
         """The same method, with its result taken as that many."""
@@ -66,8 +68,12 @@ class ActorMethod:
         Calls from one process run in order, between the tasks of the actor's graphs. An argument
         that is a ref is fetched first.
         """
-        values = map(_fetched, (*args, *kwargs.values()))
-        ref = self._actor._client.submit((self._name, list(kwargs), *values), None)
+        values = (*args, *kwargs.values()) if kwargs else args
+        for each in values:
+            if type(each) in _REF_TYPES:
+                values = tuple(map(_fetched, values))
+                break
+        ref = self._submit((self._name, tuple(kwargs), *values), None)
         count = self._num_returns
         return ref if count == 1 else [Part(ref, index, count) for index in range(count)]
 
@@ -112,7 +118,11 @@ class ActorHandle:
                 raise AttributeError(f"{source.__name__} has no method {name!r}")
         elif name.startswith(("__", "_repr_", "_ipython_")) and name != "__call__":
             raise AttributeError(name)
-        return ActorMethod(self, name, self._counts.get(name, 1))
+        # The method is kept, so that later calls find it at once. It holds an equal handle and not
+        # this one, since a cycle would keep the actor alive until the next garbage collection.
+        equal = ActorHandle(self._client, self._address, self._counts, self._recipe)
+        found = vars(self)[name] = ActorMethod(equal, name, self._counts.get(name, 1))
+        return found
 
     def __reduce__(self) -> tuple[Any, ...]:
         _session.keep_until_shutdown(self._client)

@@ -62,9 +62,11 @@ class _Connection:
             start = end
 
     def close(self) -> None:
-        self.session.close()
-        self._closed = True
-        self._printer.join()
+        try:
+            self.session.close()
+        finally:
+            self._closed = True
+            self._printer.join()
 
 
 _lock = threading.RLock()

@@ -30,6 +30,7 @@ class Part:
         self._source = whole._source
         self.ready, self.cancel = whole.ready, whole.cancel
         self._succeeds, self._raise_timeout = whole._succeeds, whole._raise_timeout
+        self._refuse_self_wait = whole._refuse_self_wait
 
     def get(self, timeout: float | None = None) -> Any:
         results = self._whole.get(timeout)
@@ -77,6 +78,8 @@ def _wait_among(awaited: AnyRef, refs: Sequence[AnyRef], deadline: float) -> boo
     def time_left(most: float) -> float:
         return max(min(deadline - time.monotonic(), most), 0)
 
+    if deadline == math.inf:
+        awaited._refuse_self_wait()
     while awaited._succeeds(time_left(_LOOK_AHEAD_SECONDS)) is None:
         if any(ref.ready() and not ref._succeeds(0) for ref in refs):
             deadline = min(deadline, time.monotonic() + _GRACE_SECONDS)
@@ -112,6 +115,9 @@ def wait(
         if watches:
             poller.poll(min(left, 3600) * 1000)
         else:
+            if timeout is None and num_returns == len(refs):
+                for ref in others:
+                    ref._refuse_self_wait()
             # Something may arrive before the watches are set, so look once more before sleeping.
             watches = [source.watch() for source in {ref._source for ref in others}]
         for watch in watches:
@@ -162,5 +168,6 @@ async def until(
 
 
 async def fetch(ref: AnyRef) -> Any:
+    ref._refuse_self_wait()
     await until(ref._source, lambda: ref.ready() or None, ref.ready)
     return ref.get()

@@ -91,6 +91,7 @@ class DAGNode:
         slot_bytes: int | None = None,
         long_wait_seconds: float | None = None,
         fusion: str | None = None,
+        order: str | None = None,
         submit_timeout: float | None = None,
         name: str | None = None,
         lifetime: str | None = None,
@@ -110,6 +111,9 @@ class DAGNode:
             slot_bytes: The size at which a channel's slots start (16 KiB). They grow as needed.
             long_wait_seconds: When a wait first logs what it is waiting for (10).
             fusion: Which built-in ops run as one step: "aggressive", "vertical" or "off".
+            order: "client" has each actor run this process's calls, and its executions of all such
+                graphs, in the order of submission. With "graph", a later call may run while an
+                execution waits for its arguments.
             submit_timeout: How long `execute` waits for room before it raises CapacityError.
             name: What messages call the graph, and by which get_graph finds a detached one.
             lifetime: "detached" publishes the graph, for any process to use until it is torn down.
@@ -129,6 +133,7 @@ class DAGNode:
             "slot_bytes": None if slot_bytes is None else int(slot_bytes),
             "long_wait_seconds": long_wait_seconds,
             "fusion": fusion,
+            "order": order,
             "submit_timeout": _either("submit_timeout", submit_timeout, _submit_timeout),
         }
         options = {

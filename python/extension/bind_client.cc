@@ -117,7 +117,7 @@ class Session {
   }
 
   void Close() const {
-    if (!IsForkedChild()) WithoutGil([&] { (*session_)->Close(); });
+    if (!IsForkedChild()) Remotely([&] { return (*session_)->Close(), absl::OkStatus(); });
   }
 
  private:

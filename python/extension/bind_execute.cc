@@ -85,16 +85,23 @@ class Ref {
     return !IsError(value_);
   }
 
+  // Call before waiting with no time limit.
+  void RefuseSelfWait() const {
+    if (!execution_) return;
+    if (const Value refusal = execution_->CheckForSelfWait(); IsError(refusal)) Raise(refusal);
+  }
+
   void RaiseTimeout(Timeout timeout) const {
     const client::Signature& signature = nb::cast<const FeederOwner&>(source_).feeder().signature();
     Check(absl::DeadlineExceededError(absl::StrCat(
         signature.subject, " gave no result within ", timeout.value_or(0), " s. It is waiting for ",
-        signature.outputs[output_].maker, ", and can be fetched again.")));
+        execution_ ? execution_->MakerOf(output_) : "nothing now", ", and can be fetched again.")));
   }
 
  private:
   bool Fetch(Timeout timeout) {
     RefuseForkedChild();
+    if (!timeout || timeout == -1) RefuseSelfWait();
     const ExecutionRef execution = execution_;
     auto attempt = [&](Deadline until) { return execution->WaitToFetch(output_, until); };
     const bool brief = execution->feeder().pace() == Pace::kQuick;
@@ -251,6 +258,7 @@ void BindExecute(nb::module_& module) {
       .def("cancel", &Ref::Cancel,
            "Has the execution's tasks that have not started skipped. It does not wait.")
       .def("_succeeds", &Ref::Succeeds, nb::arg("timeout").none())
+      .def("_refuse_self_wait", &Ref::RefuseSelfWait)
       .def("_raise_timeout", &Ref::RaiseTimeout, nb::arg("timeout").none())
       .def_prop_ro("_source", &Ref::source)
       .def("__await__", [](nb::handle self) {

@@ -326,6 +326,8 @@ absl::StatusOr<v1::GraphOptions> CompleteOptions(v1::GraphOptions options) {
   }
   if (!v1::GraphOptions::Fusion_IsValid(options.fusion()))
     return BadGraph("options.fusion", "fusion must be aggressive, vertical or off.");
+  if (!v1::GraphOptions::Order_IsValid(options.order()))
+    return BadGraph("options.order", "order must be graph or client.");
   if (options.max_unfetched_bytes() < 1) {
     return BadGraph("options.max_unfetched_bytes", "max_unfetched_bytes must be at least 1.");
   }

@@ -9,8 +9,10 @@ import pytest
 
 import daglane
 from daglane import exceptions
+from daglane.dag import InputNode
 from tests.cluster.chains import chain, chain_file, on
-from tests.support.programs import PATIENCE, ROOT, Daemon, json_lines, run
+from tests.endurance.holdings import descriptors
+from tests.support.programs import PATIENCE, ROOT, Daemon, eventually, json_lines, run
 
 UNAUTHENTICATED = 64 + 16
 
@@ -162,6 +164,28 @@ def test_tls_covers_clients_and_peers(start_cluster, tmp_path, monkeypatch):
         "Does the key belong"
         in run("daglaned", *mismatched, f"--tls-key={other_key}", status=1).stderr
     )
+
+
+def test_under_tls_calls_to_another_node_use_no_data_connection(start_cluster, tmp_path):
+    cert, key = certificate(tmp_path, "cluster")
+    daglane.init(start_cluster(2, f"--tls-cert={cert}", f"--tls-key={key}").socket(0))
+    near, far = on(0), on(1)
+    pid = far.pid.remote().get()
+    # Its one socket is to its daemon.
+    assert descriptors(pid)["socket"] == 1
+
+    # A call that waits for its turn holds up no other client's, though both go through the daemon.
+    def ask_far(gate):
+        eventually(gate.exists)
+        return far.echo.remote("asked").get()
+
+    graph = far.keep.bind(near.apply.bind(ask_far, InputNode())).compile(order="client")
+    graph.execute(tmp_path / "gate")
+    checkpoint = far.state.remote("kept")
+    with pytest.raises(TimeoutError):
+        checkpoint.get(timeout=0.2)
+    (tmp_path / "gate").touch()
+    assert checkpoint.get(PATIENCE) == ["asked"]
 
 
 def test_a_daemon_of_another_version_is_refused(start_cluster):

@@ -5,6 +5,7 @@
 #include "core/value/error_value.h"
 #include "core/value/packed_list.h"
 #include "core/value/proto_codec.h"
+#include "core/value/ticketed_value.h"
 #include "core/value/wire_codec.h"
 #include "tests/support/status.h"
 #include "tests/support/values.h"
@@ -100,6 +101,19 @@ TEST_CASE("a truncated packed list is refused, and a damaged one reads nothing o
       damaged[at] = static_cast<char>(byte);
       REQUIRE_FALSE(HasPackedList(expand(damaged)));
     }
+  }
+}
+
+TEST_CASE("a ticket travels beside any value, even an error or one nested to the limit") {
+  const Value ticket = WithPythonType(Value::Bytes(std::string(300, 't')), PythonType::kTicket);
+  for (const Value& value : {Nested(64), PackError({ErrorCode::kTaskFailed, "x"}), Value()}) {
+    const Value sent = WithTicket(value, ticket);
+    std::vector<uint64_t> words(EncodedSize(sent) / 8);
+    Encode(sent, reinterpret_cast<std::byte*>(words.data()));
+    Value received = Must(Decode(std::as_bytes(std::span(words)), nullptr));
+    REQUIRE(HasTicket(received));
+    CHECK(TakeTicket(received).AsBytes() == ticket.AsBytes());
+    CHECK(Show(received) == Show(value));
   }
 }
 

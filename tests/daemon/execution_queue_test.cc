@@ -45,7 +45,7 @@ class Echo::Backend final : public client::FeederBackend {
 
   Pace pace() const override { return Pace::kQuick; }
   bool CanSend() override { return true; }
-  void Send(std::span<Value> inputs, Deadline /*deadline*/) override {
+  void Send(std::span<Value> inputs, Deadline /*deadline*/, const Ticket* /*ticket*/) override {
     values_.push_back(inputs[0]);
     const std::scoped_lock lock(echo_.mutex_);
     echo_.started_.push_back(inputs[0].AsInt());
@@ -76,7 +76,7 @@ ExecutionQueue::Opener Echo::Opener(const client::Signature& signature) {
 // A queue with room for two executions.
 struct Fixture {
   struct Submitted {
-    ExecutionQueue::Ticket ticket;
+    ExecutionQueue::Handle handle;
     // The output, or the message of the error in its place.
     std::future<std::string> outcome;
   };
@@ -160,9 +160,9 @@ TEST_CASE("withdrawing stops only a request that is waiting, and cancelling any"
   Fixture fixture;
   std::array requests = {fixture.Submit(0), fixture.Submit(1), fixture.Submit(2),
                          fixture.Submit(3)};
-  fixture.queue->Cancel(requests[0].ticket);
-  fixture.queue->Withdraw(requests[1].ticket);
-  fixture.queue->Withdraw(requests[2].ticket);
+  fixture.queue->Cancel(requests[0].handle);
+  fixture.queue->Withdraw(requests[1].handle);
+  fixture.queue->Withdraw(requests[2].handle);
   CHECK(requests[2].outcome.get() == "the execution was cancelled before it started.");
   fixture.echo.Allow(3);
   CHECK(requests[3].outcome.get() == "3");

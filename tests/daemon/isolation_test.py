@@ -160,8 +160,9 @@ for number in range(300):
     "waiting",
     [
         "Probe.remote()",
-        "probe.echo.remote(1).get()",
-        "probe.echo.remote(bytes(50 << 20)).get()",
+        # Only an actor's first call needs the daemon.
+        "uncalled.echo.remote(1).get()",
+        "uncalled.echo.remote(bytes(50 << 20)).get()",
         "probe.echo.bind(daglane.dag.InputNode()).compile()",
         "graph.teardown()",
         "daglane.nodes()",
@@ -170,7 +171,7 @@ for number in range(300):
 )
 def test_ctrl_c_ends_a_client_whose_daemon_is_frozen(daemon, waiting):
     code = f"""
-probe, graph = Probe.remote(), graph_of("echo")
+probe, uncalled, graph = Probe.remote(), Probe.remote(), graph_of("echo")
 print(probe.echo.remote(1).get(), flush=True)
 sys.stdin.readline()
 print(flush=True)

@@ -42,6 +42,7 @@ def test_grpcurl(tmp_path, daemon):
     ("page", "printed"),
     [
         ("python.md", "[ 1 21 41] 2\n"),
+        ("calls.md", "106\n"),
         ("collectives.md", "[ 6 30] [12 30]\n"),
         ("../README.md", "40\n"),
     ],

@@ -70,6 +70,7 @@ class Client:
                 daglane.init(self.rng.choice(self.addresses))
                 for _ in range(5):
                     self.run_one_graph()
+                self.call_one_actor()
             except exceptions.DaglaneError as error:
                 # These would be the graph's own fault, or the product's.
                 if (
@@ -104,6 +105,24 @@ class Client:
                     self.check(number, sent[number], daglane.get(refs), latest)
         self.doing("tearing_down")
         graph.teardown()
+
+    def call_one_actor(self):
+        """Mixes calls with the executions of a graph on the same actor. Both count."""
+        self.doing("compiling")
+        node, order = f"n{self.rng.randrange(2)}", self.rng.choice(["graph", "client"])
+        actor = daglane.cpp(PROBE).options(node=node, max_restarts=-1).remote()
+        with actor.Count.bind(daglane.dag.InputNode()).compile(order=order) as graph:
+            for _ in range(self.rng.randint(1, 50)):
+                self.doing("executing")
+                payload = os.urandom(8) * self.rng.choice([1, 1, 40_000])
+                refs = [actor.Pid.remote(), actor.Echo.remote(payload), actor.Count.remote(payload)]
+                refs.append(graph.execute(0))
+                with contextlib.suppress(exceptions.ActorDiedError):
+                    pid, echo, called, executed = daglane.get(refs)
+                    assert echo == payload
+                    assert executed > called or actor.Pid.remote().get() != pid
+                    self.checked += 1
+            self.doing("tearing_down")
 
     def check(self, number, payload, results, latest):
         echo, count, pid, total = results

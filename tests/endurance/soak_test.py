@@ -47,6 +47,17 @@ def test_executions(tmp_path):
     check_flat("executions", execute, EXECUTIONS)
 
 
+def test_calls():
+    actor = daglane.cpp(PROBE).remote()
+
+    def call(count):
+        for first in range(0, count, 1000):
+            sent = [*range(first, first + 999), bytes(200_000)]
+            assert daglane.get(list(map(actor.Echo.remote, sent))) == sent
+
+    check_flat("calls", call, EXECUTIONS // 2)
+
+
 def test_compiling_and_tearing_down(tmp_path):
     lasting = daglane.remote(type("Lasting", (), {"echo": lambda self, x: x})).remote()
     path = one_call(tmp_path, "Echo")
@@ -96,7 +107,7 @@ def test_100_graphs_and_32_clients_share_a_daemon(daemon, monkeypatch):
 
 @pytest.mark.filterwarnings("ignore:.*is not detached")
 def test_many_graphs_actors_and_streams_need_no_more_threads(daemon):
-    """Each published graph's handle has a gRPC stream, and so has each actor's."""
+    """Each published graph's handle has a gRPC stream, and each actor's has a connection."""
     resource.setrlimit(resource.RLIMIT_NOFILE, [resource.getrlimit(resource.RLIMIT_NOFILE)[1]] * 2)
     daglane.init(daemon.address)
     pids = [daemon.process.pid, os.getpid()]

@@ -19,7 +19,8 @@ class SlowBackend final : public client::FeederBackend {
 
   Pace pace() const override { return Pace::kSlow; }
   bool CanSend() override { return true; }
-  void Send(std::span<Value> /*inputs*/, Deadline /*deadline*/) override {}
+  void Send(std::span<Value> /*inputs*/, Deadline /*deadline*/, const Ticket* /*ticket*/) override {
+  }
   void Cancel(uint64_t /*execution*/) override {}
   Value Borrow(size_t /*input*/, DType /*dtype*/, Dims /*shape*/) override { return {}; }
   void Interrupt() override {}

@@ -77,7 +77,7 @@ def test_describe_says_which_task_holds_up_the_graph(cluster, tmp_path):
     call = c.gate.remote(tmp_path / "call")
     eventually((tmp_path / "call.waiting").exists)
     (tmp_path / "gate").touch()
-    stats = await_stats(cluster, graph, ["idle", "idle", "running an ordinary call"])
+    stats = await_stats(cluster, graph, ["idle", "idle", "running an ordinary call of 'gate'"])
     assert "actor 'c'" in stats["holdup"]
     (tmp_path / "call").touch()
     assert daglane.get([call, *refs])[1:] == [4, 6, 8]

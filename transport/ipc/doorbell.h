@@ -32,6 +32,10 @@ class Doorbell {
     if (const uint32_t marks = state().load(); marks != 0) Wake(marks);
   }
 
+  // Rings, and also wakes whoever watches the eventfd without having marked the word. A background
+  // thread does that, so that it sleeps through the ordinary rings.
+  void RingAll() const { Wake(state().load() | kOnEventFd); }
+
   // Whether somebody's poll loop is waiting for it.
   bool watched() const { return state().load(std::memory_order_relaxed) >= kWatched; }
 

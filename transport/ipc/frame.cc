@@ -92,6 +92,24 @@ char* BytesOf(const detail::Handle& buffer) {
 
 }  // namespace
 
+absl::StatusOr<std::vector<UniqueFd>> Descriptors::Duplicate() const {
+  std::vector<UniqueFd> copies;
+  for (const int fd : fds) {
+    ASSIGN_OR_RETURN(copies.emplace_back(), DuplicateFd(fd));
+  }
+  return copies;
+}
+
+Descriptors DescriptorsOf(std::shared_ptr<Doorbell> doorbell) {
+  return {{doorbell->page_fd(), doorbell->event_fd()}, std::move(doorbell)};
+}
+
+Descriptors DescriptorsOf(std::vector<UniqueFd> received) {
+  std::vector<int> fds(received.size());
+  std::ranges::transform(received, fds.begin(), &UniqueFd::get);
+  return {std::move(fds), std::make_shared<std::vector<UniqueFd>>(std::move(received))};
+}
+
 OutgoingFrame::OutgoingFrame(std::string message, const Value& value, Descriptors descriptors)
     : message_(std::move(message)), descriptors_(std::move(descriptors)) {
   auto encode = [this](const Value& sent) {

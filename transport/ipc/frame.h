@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "core/base/file.h"
+#include "transport/ipc/doorbell.h"
 
 namespace daglane {
 
@@ -21,9 +22,17 @@ struct Frame {
 
 // Descriptors to send, and whatever keeps them open until they have been sent.
 struct Descriptors {
+  // What a frame's receiver would get, for a receiver in this process.
+  absl::StatusOr<std::vector<UniqueFd>> Duplicate() const;
+
   std::vector<int> fds;
   std::shared_ptr<const void> keeper;
 };
+
+// Those that Doorbell::Open takes. The doorbell must be one that this process created.
+Descriptors DescriptorsOf(std::shared_ptr<Doorbell> doorbell);
+// For passing on those that a frame has brought.
+Descriptors DescriptorsOf(std::vector<UniqueFd> received);
 
 // The result of one step. Once the other process has gone, a step fails with kUnavailable.
 enum class FrameProgress { kComplete, kPartial, kWouldBlock };

@@ -87,7 +87,7 @@ class Waiter {
   Pace pace() const { return pace_; }
 
  private:
-  static constexpr int kEagerPolls = 256;
+  static constexpr int kEagerPolls = 512;
 
   using Predicate = absl::FunctionRef<bool()>;
 

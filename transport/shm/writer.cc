@@ -5,6 +5,7 @@
 
 #include "core/base/status.h"
 #include "core/value/object_pool.h"
+#include "core/value/ticketed_value.h"
 #include "core/value/wire_codec.h"
 #include "transport/shm/lease.h"
 
@@ -63,10 +64,7 @@ class SegmentWriter final : public Writer {
     if (size <= entry.payload.size()) {
       Encode(value, entry.payload.data());
       entry.size = static_cast<uint32_t>(size);
-    } else if (Lease* lease = UnsentLease(value)) {
-      EncodeLabelsInPlace(value, segment_.memory(lease->slot()).data());
-      HandOver(*lease, value.raw().owner, size, entry);
-    } else {
+    } else if (!HandOverBorrowed(value, size, entry)) {
       RETURN_IF_ERROR(Fit(size));
       Encode(value, segment_.memory(claimed_).data());
       HandOverClaimed(size, entry);
@@ -143,6 +141,18 @@ class SegmentWriter final : public Writer {
     Lease* lease = Pooled<Lease>::Find(owner);
     if (lease == nullptr || lease->lender() != lender_.get()) return nullptr;
     return detail::HasFlag(owner, DAGLANE_OBJECT_READ_ONLY) ? nullptr : lease;
+  }
+
+  // Says whether the value lies in a slot already, with room after it for its ticket if it has one.
+  bool HandOverBorrowed(const Value& value, size_t size, Entry& entry) {
+    const Value& tensor = HasTicket(value) ? value[0] : value;
+    Lease* lease = UnsentLease(tensor);
+    if (lease == nullptr || size > segment_.memory(lease->slot()).size()) return false;
+    std::byte* memory = segment_.memory(lease->slot()).data();
+    EncodeLabelsInPlace(tensor, memory);
+    if (HasTicket(value)) EncodeTicketInPlace(value, memory);
+    HandOver(*lease, tensor.raw().owner, size, entry);
+    return true;
   }
 
   void HandOver(Lease& lease, daglane_object* owner, size_t size, Entry& entry) {

@@ -43,23 +43,32 @@ void OutgoingFrame::Pack(Value value, Keep keep) {
 bool OutgoingFrame::Send(int socket) {
   while (!sent()) {
     std::array<iovec, 16> batch{};
-    msghdr message{.msg_iov = batch.data(),
-                   .msg_iovlen = std::min(batch.size(), spans_.size() - next_)};
-    for (size_t i = 0; i < message.msg_iovlen; ++i) {
-      const std::span<const std::byte> bytes = spans_[next_ + i].bytes;
-      batch[i] = {const_cast<std::byte*>(bytes.data()), bytes.size()};
-    }
+    const msghdr message{.msg_iov = batch.data(), .msg_iovlen = Gather(batch)};
+    const size_t batch_end = next_ + message.msg_iovlen;
     const ssize_t count = sendmsg(socket, &message, MSG_DONTWAIT | MSG_NOSIGNAL);
     if (count <= 0) return StillOpen(count);
-    auto left = static_cast<size_t>(count);
-    for (; !sent() && spans_[next_].bytes.size() <= left; ++next_)
-      left -= spans_[next_].bytes.size();
-    if (left == 0) continue;
+    Advance(count);
     // The socket is full.
-    spans_[next_].bytes = spans_[next_].bytes.subspan(left);
-    break;
+    if (next_ < batch_end) break;
   }
   return true;
+}
+
+size_t OutgoingFrame::Gather(std::span<iovec> batch) const {
+  const size_t count = std::min(batch.size(), spans_.size() - next_);
+  for (size_t i = 0; i < count; ++i) {
+    const std::span<const std::byte> bytes = spans_[next_ + i].bytes;
+    batch[i] = {const_cast<std::byte*>(bytes.data()), bytes.size()};
+  }
+  return count;
+}
+
+size_t OutgoingFrame::Advance(size_t count) {
+  for (; !sent() && spans_[next_].bytes.size() <= count; ++next_)
+    count -= spans_[next_].bytes.size();
+  if (sent()) return count;
+  spans_[next_].bytes = spans_[next_].bytes.subspan(count);
+  return 0;
 }
 
 void OutgoingFrame::Detach() {

@@ -1,6 +1,9 @@
-// One value on its way into a socket.
+// One value on its way into a socket, or another stream of bytes.
 #pragma once
 
+#include <sys/uio.h>
+
+#include <span>
 #include <vector>
 
 #include "core/value/wire_codec.h"
@@ -23,6 +26,12 @@ class OutgoingFrame {
 
   // Sends what the socket will take at once. False if the socket has ended.
   bool Send(int socket);
+  // Send in two steps, for a caller that writes several frames at once. The first describes the
+  // unsent bytes, and returns how much of `batch` that took. The second notes that up to `count` of
+  // those have been sent, and returns the rest of that count.
+  size_t Gather(std::span<iovec> batch) const;
+  size_t Advance(size_t count);
+
   bool sent() const { return next_ == spans_.size(); }
 
   // Copies what is unsent of the payloads that it may not keep.

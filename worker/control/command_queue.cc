@@ -35,6 +35,12 @@ void CommandQueue::Notify(uint32_t deployment, const Value& value) {
   Send(notice.SerializeAsString(), value);
 }
 
+void CommandQueue::NotifyFinished(uint64_t connection) {
+  internal::Notice notice;
+  notice.set_finished_connection(connection);
+  Send(notice.SerializeAsString(), {});
+}
+
 void CommandQueue::ExitWithCause(std::string_view cause) {
   internal::Notice notice;
   notice.set_fatal_error(cause);

@@ -40,12 +40,15 @@ class CommandQueue {
   // Whether there is a command, or the socket has ended.
   bool pending() const { return pending_ != 0; }
 
+  bool has_ended() const { return ended_; }
+
   // Requires pending(). Nothing if the socket has ended, even if commands remain.
   std::optional<ReceivedCommand> Take();
 
   // Any thread may call these. Answer is false if the daemon has gone.
   bool Answer(const Value& value) { return Send("", value); }
   void Notify(uint32_t deployment, const Value& value);
+  void NotifyFinished(uint64_t connection);
   // Tells the daemon what to report as the cause of this worker's death, and ends the worker.
   [[noreturn]] void ExitWithCause(std::string_view cause);
 
@@ -59,7 +62,7 @@ class CommandQueue {
   std::atomic<size_t> pending_ = 0;
   std::mutex mutex_;
   std::deque<ReceivedCommand> commands_;
-  bool ended_ = false;
+  std::atomic<bool> ended_ = false;
 };
 
 }  // namespace daglane::worker

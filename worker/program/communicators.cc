@@ -79,16 +79,6 @@ CollectiveContext Communicators::CollectiveContextOf(const v1::Meeting& planned,
           planned.has_nccl() ? ranks_.at(planned.nccl()).nccl : nullptr, gpu};
 }
 
-Communicators::Communicators(const internal::Install& install, WorkerContext& context)
-    : deployment_(install.deployment()), actor_(install.actor()), context_(context) {
-  context_.execution_order.Enter(deployment_);
-}
-
-Communicators::~Communicators() {
-  Abort();
-  context_.execution_order.Leave(deployment_);
-}
-
 absl::Status Communicators::Watch() {
   std::vector<Membership*> communicators;
   for (const Rank& rank : std::views::values(ranks_))
@@ -114,24 +104,10 @@ void Communicators::Introduce(const internal::Introduce& introduction) {
   introduced_ = true;
 }
 
-bool Communicators::Readable() const {
-  if (start_ == nullptr) return introduced_ && !joined_;
-  if (!ticket_ && start_->Readable()) ticket_ = start_->Read();
-  return ticket_ && context_.execution_order.Allow(*ticket_);
-}
-
-void Communicators::JoinInTurn() {
-  if (!Readable()) return;
-  ticket_.reset();
+void Communicators::Join() {
   absl::Status status;
   for (const Rank& rank : std::views::values(ranks_)) {
     if (status.ok()) status = rank.communicator->Join(rank.invitation);
-  }
-  joined_ = true;
-  if (start_ != nullptr) {
-    FinishTurn();
-  } else {
-    context_.execution_order.Leave(deployment_);
   }
   Notify(status.ok() ? Value() : Failure("cannot join", status));
 }

@@ -1,14 +1,9 @@
-// An actor's ranks in one graph's communicators, and its turns to use them.
-//
-// It stands in for the reader of the graph's start signal, and is readable once a ticket's turn has
-// come. The first turn is not an execution's: in it the ranks join their communicators. That waits
-// for peers as any transfer does, and so needs a place in the same order.
+// An actor's ranks in one graph's communicators.
 #pragma once
 
 #include <atomic>
 #include <map>
 #include <memory>
-#include <optional>
 
 #include "transport/setup/open_endpoints.h"
 #include "worker/program/collective_context.h"
@@ -16,12 +11,12 @@
 
 namespace daglane::worker {
 
-class Communicators final : public ChannelReader {
+class Communicators {
  public:
   static absl::StatusOr<std::unique_ptr<Communicators>> Create(const internal::Install& install,
                                                                WorkerContext& context,
                                                                EndpointContext& endpoint_context);
-  ~Communicators() override;
+  ~Communicators() { Abort(); }
 
   // Gives the groups their channels. Call it once those are open.
   void Connect(const internal::Install& install, const Endpoints& endpoints);
@@ -31,16 +26,9 @@ class Communicators final : public ChannelReader {
   absl::StatusOr<Value> Invite();
   void Introduce(const internal::Introduce& introduction);
 
-  // An actor that has a rank but no task gets no tickets, and joins as soon as it is introduced.
-  void TakeTicketsFrom(ChannelReader* start) { start_ = start; }
-
-  bool Readable() const override;
-  Value Read() override { return *std::exchange(ticket_, std::nullopt); }
-
-  bool joined() const { return joined_; }
-  // Takes the first turn, if it has come, and tells the daemon how that went.
-  void JoinInTurn();
-  void FinishTurn() { context_.execution_order.Finish(deployment_); }
+  bool introduced() const { return introduced_; }
+  // Requires introduced(). It waits for the other ranks, and tells the daemon how that went.
+  void Join();
 
   // Frees whatever waits for a peer. Call it before the channels close.
   void Abort() { context_.watchdog.Forget(deployment_); }
@@ -57,7 +45,8 @@ class Communicators final : public ChannelReader {
     std::string invitation;
   };
 
-  Communicators(const internal::Install& install, WorkerContext& context);
+  Communicators(const internal::Install& install, WorkerContext& context)
+      : deployment_(install.deployment()), actor_(install.actor()), context_(context) {}
 
   absl::Status Open(const internal::Rank& planned, EndpointContext& endpoint_context);
   absl::Status Watch();
@@ -70,10 +59,7 @@ class Communicators final : public ChannelReader {
   WorkerContext& context_;
   // By position in the plan, which is the order in which every actor joins them.
   std::map<int, Rank> ranks_;
-  ChannelReader* start_ = nullptr;
-  mutable std::optional<Value> ticket_;
   bool introduced_ = false;
-  bool joined_ = false;
   std::atomic<bool> aborted_ = false;
 };
 

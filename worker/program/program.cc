@@ -2,6 +2,7 @@
 
 #include "core/base/status.h"
 #include "core/base/text.h"
+#include "core/value/ticketed_value.h"
 #include "core/value/wire_codec.h"
 #include "transport/gpu_staging.h"
 #include "worker/program/program_builder.h"
@@ -25,11 +26,21 @@ absl::StatusOr<std::unique_ptr<Program>> Program::Create(internal::Install insta
   RETURN_IF_ERROR(Builder(*program).Build());
   program->counters_ = std::make_unique<ProgramCounters>(*program->endpoints_.recorder,
                                                          context.status, program->deployment());
+  if (program->steps_.empty()) {
+    program->wait_ = Wait::kIntroduction;
+    return program;
+  }
   program->counters_->Stop(program->steps_[0].probe.position);
+  program->progress_ = {
+      .graph = program->install_.graph(),
+      .has_work = [self = program.get()] { return self->HasWork(ExecutionOrder::Yield::kNever); },
+      .has_ranks = program->communicators_ != nullptr};
+  context.execution_order.Enter(program->deployment(), program->progress_);
   return program;
 }
 
 Program::~Program() {
+  context_.execution_order.Leave(deployment());
   if (communicators_ != nullptr) communicators_->Abort();
 }
 
@@ -39,13 +50,15 @@ absl::Status Program::Introduce(const internal::Introduce& introduction) {
 }
 
 void Program::Advance() {
-  if (communicators_ != nullptr && !communicators_->joined()) [[unlikely]] {
-    return communicators_->JoinInTurn();
+  if (communicators_ != nullptr && (!progress_.has_joined || steps_.empty())) [[unlikely]] {
+    return JoinInTurn();
   }
   for (const size_t first = cursor_; cursor_ < steps_.size(); ++cursor_) {
     const Step& step = steps_[cursor_];
-    if (endpoints_.recorder->Trace(step.probe.position, execution_, [&] { return Take(step); }))
+    if ((!has_ticket_ || IsMyTurn()) &&
+        endpoints_.recorder->Trace(step.probe.position, execution_, [&] { return Take(step); })) {
       continue;
+    }
     if (cursor_ != first) counters_->Stop(step.probe.position);
     return SettleResults();
   }
@@ -54,7 +67,51 @@ void Program::Advance() {
   cursor_ = 0;
   ++execution_;
   counters_->FinishExecution(steps_[0].probe.position);
-  if (communicators_ != nullptr) communicators_->FinishTurn();
+  progress_.finished = execution_;
+  if (has_ticket_) [[unlikely]] {
+    ForgetTicket();
+  }
+}
+
+void Program::JoinInTurn() {
+  if (!Runnable()) return;
+  if (wait_ == Wait::kStep) {
+    if (Value signal = steps_[0].reader->Read(); HasTicket(signal)) AcceptTicket(signal);
+  }
+  if (wait_ != Wait::kIntroduction && !IsMyTurn()) return;
+  ForgetTicket();
+  communicators_->Join();
+  progress_.has_joined = true;
+}
+
+uint64_t Program::AcceptTicket(Value& value) {
+  Ticket ticket = Ticket::Parse(TakeTicket(value).AsBytes()).value_or(Ticket{.number = 1});
+  if (std::exchange(has_ticket_, true)) return ticket.number;
+  for (const Precedent& each : std::exchange(ticket.precedents, {})) {
+    const bool is_mine = each.actor == install_.position();
+    // Each rank has its ticket from the start signal.
+    if (each.rule == Precedent::Rule::kAfterRanks) {
+      if (progress_.has_ranks) precedents_.push_back(each);
+      continue;
+    }
+    if (is_mine || each.actor == Precedent::kEveryActor) precedents_.push_back(each);
+    if (!is_mine) ticket.precedents.push_back(each);
+  }
+  if (!ticket.precedents.empty()) ticket_to_forward_ = ticket.ToValue();
+  return ticket.number;
+}
+
+bool Program::IsMyTurn() {
+  const bool is_allowed =
+      context_.execution_order.Allows(precedents_, ExecutionOrder::Yield::kToOlderWork);
+  wait_ = is_allowed ? Wait::kStep : Wait::kTurn;
+  return is_allowed;
+}
+
+void Program::ForgetTicket() {
+  has_ticket_ = false;
+  precedents_.clear();
+  ticket_to_forward_ = {};
 }
 
 inline bool Program::Take(const Step& step) {
@@ -63,7 +120,11 @@ inline bool Program::Take(const Step& step) {
     if (step.prefetch) [[unlikely]] {
       step.reader->Prefetch();
     } else {
-      registers_[step.value.reg] = step.reader->Read();
+      Value& value = registers_[step.value.reg] = step.reader->Read();
+      if (HasTicket(value) && AcceptTicket(value) == Ticket::kJoin) [[unlikely]] {
+        // The signal is for the graph's ranks, and this actor has none.
+        return ForgetTicket(), false;
+      }
       step.probe.CountRead();
     }
   } else if (step.task != nullptr) {
@@ -138,10 +199,14 @@ bool Program::RunChain() {
 
 void Program::Send(const Step& step) {
   step.probe.CountWrite(registers_[step.value.reg]);
-  if (const absl::Status sent = step.writer->Write(Fetch(step.value)); !sent.ok()) [[unlikely]] {
+  const absl::Status sent =
+      ticket_to_forward_.is_null()
+          ? step.writer->Write(Fetch(step.value))
+          : WriteTicketed(*step.writer, Fetch(step.value), ticket_to_forward_);
+  if (!sent.ok()) [[unlikely]] {
     const Value failure = TaskFailure(SiteOf(step.planned_task), sent);
     if (gpu_ != nullptr) context_.gpu_monitor->CheckAfter(failure);
-    WriteError(*step.writer, failure);
+    WriteError(*step.writer, failure, ticket_to_forward_);
   }
 }
 

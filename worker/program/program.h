@@ -36,14 +36,10 @@ class Program {
   std::span<const int> sockets() const { return endpoints_.sockets; }
 
   // Whether Advance would get anywhere.
-  bool Runnable() const {
-    const Step& step = steps_[cursor_];
-    if (step.reader != nullptr) return CanReceive(step);
-    return step.writer != nullptr ? CanSend(step) : step.task->group()->AllArrived();
-  }
+  bool Runnable() const { return HasWork(ExecutionOrder::Yield::kToOlderWork); }
 
   // Whether it may become runnable with no ring, because a GPU has got further.
-  bool AwaitsGpu() const { return steps_[cursor_].awaits_gpu; }
+  bool AwaitsGpu() const { return cursor_ < steps_.size() && steps_[cursor_].awaits_gpu; }
 
   // Takes steps until it must wait, or until it finishes an execution and so gives other graphs
   // their turn.
@@ -77,6 +73,16 @@ class Program {
     ChannelProbe probe;
   };
 
+  // What it is waiting for.
+  enum class Wait : uint8_t {
+    // The step at the cursor.
+    kStep,
+    // The precedents of its ticket.
+    kTurn,
+    // It has ranks but no step, and joins as soon as it is introduced. It then waits for ever.
+    kIntroduction,
+  };
+
   class Builder;
 
   Program(internal::Install install, WorkerContext& context)
@@ -88,6 +94,23 @@ class Program {
   Value Fetch(Operand operand) {
     return operand.last ? std::move(registers_[operand.reg]) : registers_[operand.reg];
   }
+  bool HasWork(ExecutionOrder::Yield yield) const {
+    if (wait_ != Wait::kStep) [[unlikely]] {
+      return wait_ == Wait::kTurn ? context_.execution_order.Allows(precedents_, yield)
+                                  : communicators_->introduced() && !progress_.has_joined;
+    }
+    const Step& step = steps_[cursor_];
+    if (step.reader != nullptr) return CanReceive(step);
+    return step.writer != nullptr ? CanSend(step) : step.task->group()->AllArrived();
+  }
+  // The first start signal of a graph with communicators is not an execution's. It gives the ranks
+  // their turn to join, since that waits for peers as any transfer does.
+  void JoinInTurn();
+  // Takes the ticket from a value that has one, and returns its number.
+  uint64_t AcceptTicket(Value& value);
+  // Says whether the precedents allow the next step, and notes if not.
+  bool IsMyTurn();
+  void ForgetTicket();
   // False if it must wait.
   bool Take(const Step& step);
   static bool CanReceive(const Step& step) {
@@ -138,6 +161,13 @@ class Program {
   std::span<Value> unsettled_;
   size_t cursor_ = 0;
   int64_t execution_ = 0;
+  Wait wait_ = Wait::kStep;
+  ExecutionOrder::Progress progress_;
+  // Every value of an execution brings the same ticket, less what earlier actors have obeyed. These
+  // are the first one's precedents for this actor, and its rest, which goes on with the results.
+  bool has_ticket_ = false;
+  Precedents precedents_;
+  Value ticket_to_forward_;
 };
 
 }  // namespace daglane::worker

@@ -47,11 +47,6 @@ absl::Status Program::Builder::Build() {
   MarkLastUses();
   FormChains();
   RETURN_IF_ERROR(ReserveTemporaries());
-  if (Communicators* ranks = program_.communicators_.get()) {
-    // The first step, if there is any, receives the start signal.
-    if (program_.steps_.empty()) program_.steps_.emplace_back();
-    ranks->TakeTicketsFrom(std::exchange(program_.steps_[0].reader, ranks));
-  }
   return absl::OkStatus();
 }
 

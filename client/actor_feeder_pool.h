@@ -1,0 +1,52 @@
+// The feeders through which a session calls actors. All of its handles of one actor share a feeder,
+// so their calls stay in order, and a feeder outlasts its handles while it has calls in flight, so
+// none is lost.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "client/rpc/daemon_stub.h"
+#include "feeder/feeder.h"
+
+namespace daglane::client {
+
+// Thread-safe.
+class ActorFeederPool {
+ public:
+  struct Entry {
+    ~Entry();
+
+    // See feeder/call_backend.h for its inputs.
+    std::shared_ptr<Feeder> feeder;
+    // The actor ends with the session.
+    bool is_owned = false;
+  };
+  using MakeFeeder = absl::FunctionRef<absl::StatusOr<std::shared_ptr<Feeder>>()>;
+
+  absl::StatusOr<std::shared_ptr<Entry>> Acquire(const Target& actor, bool is_owned,
+                                                 MakeFeeder make);
+  // Also closes every feeder that has neither handles nor calls.
+  void Release(std::shared_ptr<Entry> entry);
+
+  // Returns once the calls that have been made to that actor have finished. It obeys the thread's
+  // CancellationScope.
+  absl::Status AwaitCalls(const std::string& actor);
+
+  // Returns once the calls to actors that outlive the session have left this process, or `give_up`
+  // is true.
+  void Deliver(absl::FunctionRef<bool()> give_up);
+
+ private:
+  // By the actor's name and instance.
+  using Entries = std::map<std::pair<std::string, uint32_t>, std::shared_ptr<Entry>>;
+
+  std::mutex mutex_;
+  Entries entries_;
+};
+
+}  // namespace daglane::client

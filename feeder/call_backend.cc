@@ -1,0 +1,256 @@
+#include "feeder/call_backend.h"
+
+#include <condition_variable>
+#include <deque>
+#include <list>
+
+#include "core/base/status.h"
+#include "core/value/error_value.h"
+#include "transport/stream/call_header.h"
+#include "transport/stream/value_reader.h"
+#include "transport/stream/value_writer.h"
+
+namespace daglane::client {
+namespace {
+
+using stream::Poller;
+
+constexpr std::chrono::milliseconds kFirstConnectionWait(100);
+
+// The calls that are meant for one worker. Those that it leaves unanswered fail together.
+struct Connection {
+  Connection(uint64_t number, const std::shared_ptr<Doorbell>& doorbell)
+      : serial(number), writer(tcp::Keep::kUnshared, doorbell) {}
+
+  bool has_socket() const { return stream != nullptr && stream->socket() >= 0; }
+  bool TakesNewCalls() const {
+    return !is_draining && !IsError(error) && (stream == nullptr || stream->TakesNewCalls());
+  }
+  // News of a death comes by way of the daemons, and may overtake the worker's last results.
+  bool HasFailed() const {
+    return IsError(error) &&
+           (!has_socket() || reader->ended() || UnpackError(error).code != ErrorCode::kActorDied);
+  }
+
+  const uint64_t serial;
+  std::shared_ptr<void> lease;
+  // These two are set once it is connected.
+  std::unique_ptr<stream::ByteStream> stream;
+  std::optional<stream::ValueReader> reader;
+  stream::ValueWriter writer;
+  // One for each message that the writer holds.
+  std::deque<Gate> gates;
+  uint64_t unanswered = 0;
+  bool is_draining = false;
+  Value error;
+};
+
+// What the feeder's threads share with the background thread. Thread-safe.
+class Calls : public std::enable_shared_from_this<Calls> {
+ public:
+  Calls(CallBackendOptions options, std::shared_ptr<Doorbell> doorbell)
+      : options_(std::move(options)), doorbell_(std::move(doorbell)) {
+    if (options_.order == nullptr) return;
+    SubmissionOrder::Source::Options source = options_.source;
+    source.on_awaited = source.on_released = [doorbell = doorbell_] { doorbell->RingAll(); };
+    source_.emplace(options_.order, std::move(source));
+  }
+
+  ~Calls() {
+    while (!connections_.empty()) CloseOldest();
+    options_.poller->Remove(doorbell_->event_fd());
+  }
+
+  absl::Status WatchDoorbell() { return Watch(doorbell_->event_fd(), Poller::Watch::kDoorbell); }
+
+  void Send(std::span<Value> parts, const Ticket* given) {
+    std::unique_lock lock(mutex_);
+    if (connections_.empty() || !connections_.back().TakesNewCalls()) Connect(lock);
+    Connection& connection = connections_.back();
+    SubmissionOrder::Turn turn = source_ ? source_->Submit() : SubmissionOrder::Turn();
+    connection.writer.Add(
+        stream::CallHeader::Encode(parts, given != nullptr ? *given : turn.ticket, scratch_));
+    for (Value& arg : parts.subspan(2)) connection.writer.Add(std::move(arg));
+    ++connection.unanswered;
+    if (turn.gate.is_open()) [[likely]] {
+      connection.writer.Send();
+    } else {
+      connection.writer.Hold();
+      connection.gates.push_back(std::move(turn.gate));
+    }
+    if (IsError(connection.error)) [[unlikely]] {
+      MakeProgress();
+    }
+  }
+
+  bool Arrived() {
+    if (num_results_ == 0) Poll();
+    return num_results_ != 0;
+  }
+
+  Value Take() {
+    const std::scoped_lock lock(mutex_);
+    Value result = std::move(results_.front());
+    results_.pop_front();
+    num_results_.store(results_.size(), std::memory_order_relaxed);
+    return result;
+  }
+
+  bool IsDelivered() {
+    const std::scoped_lock lock(mutex_);
+    return std::ranges::all_of(connections_, [](const Connection& each) {
+      return each.unanswered == 0 || (each.writer.flushed() && each.stream->IsDelivered());
+    });
+  }
+
+ private:
+  absl::Status Watch(int fd, Poller::Watch watch) {
+    return options_.poller->Add(fd, watch, [weak = weak_from_this()] {
+      if (const std::shared_ptr<Calls> self = weak.lock()) self->Poll();
+    });
+  }
+
+  void Poll() {
+    const std::scoped_lock lock(mutex_);
+    MakeProgress();
+  }
+
+  void OnNews(uint64_t serial, internal::CallsState state, const Value& error,
+              std::vector<UniqueFd> fds) {
+    const std::scoped_lock lock(mutex_);
+    const auto connection = std::ranges::find(connections_, serial, &Connection::serial);
+    if (connection == connections_.end()) return;
+    if (IsError(error)) {
+      connection->error = error;
+    } else if (state == internal::CALLS_CONNECTED) {
+      connection->error = ToErrorValue(Open(*connection, std::move(fds)));
+    } else {
+      connection->is_draining = true;
+    }
+    news_.notify_all();
+    MakeProgress();
+  }
+
+  // The rest require the mutex.
+
+  void Connect(std::unique_lock<std::mutex>& lock) {
+    const uint64_t serial = num_connections_++;
+    Connection& connection = connections_.emplace_back(serial, doorbell_);
+    connection.lease = options_.connect(
+        doorbell_, [weak = weak_from_this(), serial](internal::CallsState state, const Value& error,
+                                                     std::vector<UniqueFd> fds) {
+          if (const std::shared_ptr<Calls> self = weak.lock())
+            self->OnNews(serial, state, error, std::move(fds));
+        });
+    if (serial != 0 || !options_.outlives_caller) return;
+    is_connecting_ = true;
+    news_.wait_for(lock, kFirstConnectionWait,
+                   [&] { return connection.stream != nullptr || IsError(connection.error); });
+    is_connecting_ = false;
+  }
+
+  absl::Status Open(Connection& connection, std::vector<UniqueFd> fds) {
+    ASSIGN_OR_RETURN(std::unique_ptr<stream::ByteStream> opened,
+                     stream::OpenByteStream(std::move(fds), stream::Side::kCaller));
+    if (opened->socket() >= 0) RETURN_IF_ERROR(Watch(opened->socket(), Poller::Watch::kSocket));
+    connection.stream = std::move(opened);
+    connection.reader.emplace(*connection.stream, doorbell_);
+    connection.writer.Connect(*connection.stream);
+    return absl::OkStatus();
+  }
+
+  void MakeProgress() {
+    if (is_connecting_) return;
+    for (Connection& connection : connections_) {
+      for (; !connection.gates.empty() && connection.gates.front().is_open();
+           connection.gates.pop_front()) {
+        connection.writer.Release();
+      }
+      connection.writer.Flush();
+    }
+    const size_t before = results_.size();
+    while (!connections_.empty() && CollectFrom(connections_.front())) CloseOldest();
+    if (results_.size() == before) return;
+    num_results_ = results_.size();
+    doorbell_->Ring();
+  }
+
+  // Says whether the connection is of no more use.
+  bool CollectFrom(Connection& connection) {
+    if (connection.stream != nullptr) {
+      connection.stream->WakeOnArrival(connection.is_draining ||
+                                       (source_ && source_->is_awaited()));
+      while (connection.unanswered != 0) {
+        std::optional<Value> result = connection.reader->Receive();
+        if (!result) break;
+        results_.push_back(*std::move(result));
+        --connection.unanswered;
+        if (source_) source_->Finish(1, /*failed=*/false);
+      }
+    }
+    if (connection.unanswered == 0 ? IsError(connection.error) : connection.HasFailed()) {
+      results_.insert(results_.end(), connection.unanswered, connection.error);
+      // The next worker knows of none of the calls so far, whether or not they were answered.
+      if (source_) source_->Finish(connection.unanswered, /*failed=*/true);
+      connection.unanswered = 0;
+    }
+    return connection.unanswered == 0 && (connection.is_draining || IsError(connection.error) ||
+                                          &connection != &connections_.back());
+  }
+
+  void CloseOldest() {
+    const Connection& oldest = connections_.front();
+    if (oldest.has_socket()) options_.poller->Remove(oldest.stream->socket());
+    connections_.pop_front();
+  }
+
+  const CallBackendOptions options_;
+  const std::shared_ptr<Doorbell> doorbell_;
+  std::atomic<size_t> num_results_ = 0;
+
+  std::mutex mutex_;
+  std::condition_variable news_;
+  std::optional<SubmissionOrder::Source> source_;
+  // Oldest first. New calls go to the last, and results come from the first.
+  std::list<Connection> connections_;
+  uint64_t num_connections_ = 0;
+  // Send is waiting for the first connection, which must stay.
+  bool is_connecting_ = false;
+  std::deque<Value> results_;
+  std::string scratch_;
+};
+
+class CallBackend final : public FeederBackend {
+ public:
+  explicit CallBackend(std::shared_ptr<Calls> calls) : calls_(std::move(calls)) {}
+
+  Pace pace() const override { return Pace::kQuick; }
+  bool IsDelivered() const override { return calls_->IsDelivered(); }
+  bool CanSend() override { return true; }
+  void Send(std::span<Value> inputs, Deadline /*deadline*/, const Ticket* ticket) override {
+    calls_->Send(inputs, ticket);
+  }
+  void Cancel(uint64_t /*execution*/) override {}
+  Value Borrow(size_t /*input*/, DType dtype, Dims shape) override {
+    return BorrowOrAllocate(nullptr, dtype, shape);
+  }
+  bool Arrived(size_t /*output*/) const override { return calls_->Arrived(); }
+  Value Take(size_t /*output*/) override { return calls_->Take(); }
+  void Interrupt() override {}
+
+ private:
+  const std::shared_ptr<Calls> calls_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::shared_ptr<Feeder>> FeedThroughConnection(Signature signature,
+                                                              CallBackendOptions options) {
+  ASSIGN_OR_RETURN(const std::shared_ptr<Doorbell> doorbell, Doorbell::Create());
+  auto calls = std::make_shared<Calls>(std::move(options), doorbell);
+  RETURN_IF_ERROR(calls->WatchDoorbell());
+  return Feeder::Create(std::move(signature), std::make_unique<CallBackend>(std::move(calls)),
+                        doorbell);
+}
+
+}  // namespace daglane::client
