@@ -208,6 +208,40 @@ def pipelined(system: System) -> Figures:
     return timed(batch, batch=64)
 
 
+def calls(system: System, size: int) -> Figures:
+    import numpy as np
+
+    stage, get = system.api.remote(Stage).remote(), system.api.get
+    array = np.ones(size // 8, np.int64)
+
+    def small(number: int) -> None:
+        assert get(stage.echo.remote(number)) == number
+
+    def large(number: int) -> None:
+        array[-1] = number
+        assert get(stage.echo.remote(array))[-1] == number
+
+    return timed(large if size else small)
+
+
+def many_calls(system: System) -> Figures:
+    stage, numbers = system.api.remote(Stage).remote(), list(range(1000))
+
+    def batch(_: int) -> None:
+        assert system.api.get([stage.echo.remote(number) for number in numbers]) == numbers
+
+    return timed(batch, batch=len(numbers))
+
+
+def chained_calls(system: System) -> Figures:
+    first, second = (system.api.remote(Stage).remote() for _ in range(2))
+
+    def once(number: int) -> None:
+        assert system.api.get(second.echo.remote(first.echo.remote(number))) == number
+
+    return timed(once)
+
+
 def descendants(pid: int) -> list[int]:
     listings = Path(f"/proc/{pid}/task").glob("*/children")
     children = [int(child) for listing in listings for child in listing.read_text().split()]
@@ -236,6 +270,10 @@ WORKLOADS: dict[str, Callable[[System], Figures]] = {
     "chain8": lambda system: round_trips(system, 8),
     "fan_out4": lambda system: round_trips(system, 4, fan_out=True),
     "chain4_pipelined": pipelined,
+    "call": lambda system: calls(system, 0),
+    "call_1mib": lambda system: calls(system, 1 << 20),
+    "many_calls": many_calls,
+    "chained_calls": chained_calls,
     "dataclass": echo_dataclass,
     "frames": video_frames,
     "strings": lambda system: million_strings(system, as_pickle=False),

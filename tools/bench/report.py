@@ -98,14 +98,14 @@ def chart(results: list[Result], path: Path) -> None:
     figure, axes = plt.subplots(figsize=(8, 1.2 + 0.5 * len(shown)), layout="constrained")
     for name, times, offset, colour in (
         ("Daglane", [each.ours for each in shown], -0.2, "#0b6e99"),
-        ("Ray Compiled Graph", [each.peer or 0 for each in shown], 0.2, "#b0b0b0"),
+        ("Ray", [each.peer or 0 for each in shown], 0.2, "#b0b0b0"),
     ):
         bars = axes.barh(
             [i + offset for i in range(len(shown))], times, 0.38, label=name, color=colour
         )
         axes.bar_label(bars, list(map(_number, times)), padding=3, fontsize=8)
     axes.set_yticks(range(len(shown)), [each.row.label for each in shown])
-    axes.set(xscale="log", xlabel="median µs for one execution (log scale)")
+    axes.set(xscale="log", xlabel="median µs for one execution or call (log scale)")
     axes.margins(x=0.1)
     axes.invert_yaxis()
     axes.spines[["top", "right"]].set_visible(False)
