@@ -160,7 +160,8 @@ TEST_CASE("ordinary calls take keywords, and a bad one fails alone") {
   const Ref good = actor.Call("Scale", {{"gain", 3}}, 2);
   CHECK_THAT(Failure(missing).message,
              ContainsSubstring("lists no method 'Ecko'. Did you mean 'Echo'?"));
-  CHECK_THAT(Failure(not_text).message, ContainsSubstring("not UTF-8"));
+  // As in a graph's channel, a string is any bytes. Only gRPC needs it to be UTF-8.
+  CHECK(not_text.Get().AsString() == "\xff");
   CHECK(good.Get().AsFloat() == 6);
   CHECK_THAT(Failure(actor.Call("Add", 1)).message,
              ContainsSubstring("Probe::Add takes 2 arguments, not 1."));
