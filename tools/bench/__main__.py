@@ -18,6 +18,7 @@ HERE = Path(__file__).resolve().parent
 BUILT = HERE.parents[1] / "bazel-bin/tools/bench"
 
 PYTHON_GRAPHS = [sys.executable, str(HERE / "python_graphs.py")]
+PEER_ECHO = [sys.executable, str(HERE / "peer_echo.py")]
 CLUSTER = [sys.executable, str(HERE / "local_cluster.py")]
 ISOLATED, COLLECTIVES = [sys.executable, str(HERE / "isolated.py")], str(HERE / "collectives.py")
 MPI = os.environ["DAGLANE_MPI"]
@@ -42,6 +43,8 @@ SCRIPTS = {
     "mpi": [*ISOLATED, *MPIRUN, f"{MPI}/bin/python", COLLECTIVES, "mpi"],
     "python": [*PYTHON_GRAPHS, "daglane"],
     "ray": [*ISOLATED, *PYTHON_GRAPHS, "ray"],
+    "iceoryx2": [*ISOLATED, *PEER_ECHO, "iceoryx2"],
+    "dora": [*ISOLATED, *PEER_ECHO, "dora"],
     "nodes": [*CLUSTER, "2", str(BUILT / "nodes")],
     "16_nodes": [*CLUSTER, "16", str(BUILT / "nodes")],
     "python_nodes": [*CLUSTER, "2", *PYTHON_GRAPHS, "daglane"],

@@ -1,4 +1,4 @@
-"""Runs a command that starts Ray, with only loopback to reach, and nothing left afterwards."""
+"""Runs a command that starts a peer, with only loopback to reach, and nothing left afterwards."""
 
 import fcntl
 import os

@@ -107,6 +107,8 @@ ROWS = [
             ("echo beside a busy process", "echo busy", None),
         )
     ),
+    Row("Python echo", "python echo", "iceoryx2 echo", "iceoryx2, spinning"),
+    Row("Python echo", "python echo", "dora echo", "dora"),
     Row("Python, a million short strings", *STRINGS, limit=1),
     Row("Python, a million short strings, memory", *STRINGS, limit=1, figure="mib", unit="MiB"),
     Row(
