@@ -4,8 +4,7 @@
 //   an execution waits for an earlier call
 //   a call, or an execution under `order: client`, waits for an earlier execution under that order
 //   so does an execution of a graph with communicators, since it may block an actor that the
-//   earlier
-//     one needs, while its peer waits for a call that waits for the earlier one
+//     earlier one needs, while its peer waits for a call that waits for the earlier one
 //   an execution waits for an earlier one if the actor has a rank in both graphs, since ranks wait
 //     for each other, and so must all take such executions in the same order
 //   otherwise the earlier goes first if both are ready
