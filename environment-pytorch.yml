@@ -10,6 +10,8 @@ dependencies:
   - transformers=5.17.0
   - cloudpickle=3.1.2
   - pydantic=2.14.1
+  - fastapi-core=0.136.3
+  - uvicorn=0.54.0
   - pytest=9.1.1
   - pip
   - pip:

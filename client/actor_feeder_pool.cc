@@ -3,8 +3,10 @@
 #include <ranges>
 #include <thread>
 
+#include "core/base/cancellation.h"
 #include "core/base/status.h"
 #include "core/value/error_value.h"
+#include "feeder/call_backend.h"
 
 namespace daglane::client {
 
@@ -15,15 +17,16 @@ ActorFeederPool::Entry::~Entry() {
 }
 
 absl::StatusOr<std::shared_ptr<ActorFeederPool::Entry>> ActorFeederPool::Acquire(
-    const Target& actor, bool is_owned, MakeFeeder make) {
+    const v1::ActorInfo& actor, bool is_owned, MakeFeeder make) {
   const std::scoped_lock lock(mutex_);
-  const std::pair key(actor.name, actor.instance);
+  const std::pair key(actor.name(), actor.instance());
   if (const auto found = entries_.find(key);
       found != entries_.end() && !found->second->feeder->Broken())
     return found->second;
   auto entry = std::make_shared<Entry>();
   ASSIGN_OR_RETURN(entry->feeder, make());
   entry->is_owned = is_owned;
+  entry->is_concurrent = actor.max_concurrency() > 1;
   return entries_[key] = entry;
 }
 
@@ -43,8 +46,28 @@ absl::Status ActorFeederPool::AwaitCalls(const std::string& actor) {
     feeders.push_back(each->second->feeder);
   }
   lock.unlock();
-  for (const std::shared_ptr<Feeder>& feeder : feeders) RETURN_IF_ERROR(feeder->AwaitSubmitted());
+  for (const std::shared_ptr<Feeder>& feeder : feeders) {
+    if (feeder->Drain({}, kAtOnce)) continue;
+    ExecutionRef sent;
+    Value refusal;
+    while (sent ? !sent->Wait(kAllOutputs, Clock::now() + kCancelCheck) : !IsError(refusal)) {
+      if (CancellationScope::IsCancelled()) return CallCancelled();
+      if (!sent) refusal = SubmitFence(*feeder, Clock::now() + kCancelCheck, &sent);
+    }
+  }
   return absl::OkStatus();
+}
+
+void ActorFeederPool::FenceConcurrentActors() {
+  std::unique_lock lock(mutex_);
+  std::vector<std::shared_ptr<Feeder>> feeders;
+  for (const std::shared_ptr<Entry>& entry : std::views::values(entries_)) {
+    if (entry->is_concurrent) feeders.push_back(entry->feeder);
+  }
+  lock.unlock();
+  for (const std::shared_ptr<Feeder>& feeder : feeders) {
+    if (feeder->MeasureLoad().unfinished != 0) SubmitFence(*feeder, kAtOnce);
+  }
 }
 
 void ActorFeederPool::Deliver(absl::FunctionRef<bool()> give_up) {

@@ -25,17 +25,22 @@ class ActorFeederPool {
     std::shared_ptr<Feeder> feeder;
     // The actor ends with the session.
     bool is_owned = false;
+    bool is_concurrent = false;
   };
   using MakeFeeder = absl::FunctionRef<absl::StatusOr<std::shared_ptr<Feeder>>()>;
 
-  absl::StatusOr<std::shared_ptr<Entry>> Acquire(const Target& actor, bool is_owned,
+  absl::StatusOr<std::shared_ptr<Entry>> Acquire(const v1::ActorInfo& actor, bool is_owned,
                                                  MakeFeeder make);
   // Also closes every feeder that has neither handles nor calls.
   void Release(std::shared_ptr<Entry> entry);
 
-  // Returns once the calls that have been made to that actor have finished. It obeys the thread's
-  // CancellationScope.
+  // Returns once the calls that have been made to that actor have started, and have finished unless
+  // it is concurrent. It obeys the thread's CancellationScope.
   absl::Status AwaitCalls(const std::string& actor);
+
+  // A concurrent actor's call may start long before it finishes. This finds out for a gate, with a
+  // fence to each such actor that has unfinished calls.
+  void FenceConcurrentActors();
 
   // Returns once the calls to actors that outlive the session have left this process, or `give_up`
   // is true.

@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "client/rpc/file_upload.h"
+#include "core/base/replica_name.h"
 #include "core/base/status.h"
 #include "core/base/text.h"
 #include "core/graph_file/graph_file.h"
@@ -32,6 +33,7 @@ absl::StatusOr<std::unique_ptr<ActorHandle>> ActorHandle::Find(std::shared_ptr<S
                                                                std::string_view name) {
   ASSIGN_OR_RETURN(const v1::DescribeResponse found, session->rpc().Describe(name));
   if (!found.has_actor()) return absl::NotFoundError(Quote(name) + " is a graph, not an actor.");
+  if (found.actor().pid() == 0) return NotRestored("actor", name, found.actor().failure());
   return Open(std::move(session), found.actor(), /*owned=*/false);
 }
 
@@ -40,9 +42,20 @@ absl::StatusOr<std::unique_ptr<ActorHandle>> ActorHandle::Open(std::shared_ptr<S
                                                                bool owned) {
   std::unique_ptr<ActorHandle> handle(new ActorHandle(std::move(session), actor, owned));
   auto make = [&] { return handle->session_->FeederOf(handle->target_, owned); };
-  ASSIGN_OR_RETURN(handle->pooled_,
-                   handle->session_->actor_feeders().Acquire(handle->target_, owned, make));
+  ASSIGN_OR_RETURN(handle->pooled_, handle->session_->actor_feeders().Acquire(actor, owned, make));
   return handle;
+}
+
+absl::StatusOr<std::vector<std::unique_ptr<ActorHandle>>> ActorHandle::OtherReplicas() const {
+  std::vector<std::unique_ptr<ActorHandle>> others;
+  for (int index = 1; index < num_replicas(); ++index) {
+    const absl::StatusOr<v1::DescribeResponse> found =
+        session_->rpc().Describe(ReplicaName(name(), index));
+    if (absl::IsNotFound(found.status())) continue;
+    RETURN_IF_ERROR(found.status());
+    ASSIGN_OR_RETURN(others.emplace_back(), Open(session_, found->actor(), owned_));
+  }
+  return others;
 }
 
 ActorHandle::~ActorHandle() {

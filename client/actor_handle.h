@@ -1,4 +1,4 @@
-// A client's hold on an actor that stands apart from any graph.
+// A client's hold on an actor that stands apart from any graph, or on one of its replicas.
 #pragma once
 
 #include <memory>
@@ -29,6 +29,15 @@ class ActorHandle {
   const std::string& name() const { return target_.name; }
   uint32_t instance() const { return target_.instance; }
 
+  // As in its ActorInfo.
+  int num_replicas() const { return std::max(info_.replicas(), 1); }
+  const google::protobuf::RepeatedPtrField<v1::MethodDef>& methods() const {
+    return info_.methods();
+  }
+
+  // Those after this one that are still there. They are the session's own if this one is.
+  absl::StatusOr<std::vector<std::unique_ptr<ActorHandle>>> OtherReplicas() const;
+
   // See feeder/call_backend.h for its inputs.
   Feeder& feeder() const { return *pooled_->feeder; }
 
@@ -44,12 +53,13 @@ class ActorHandle {
 
  private:
   ActorHandle(std::shared_ptr<Session> session, const v1::ActorInfo& actor, bool owned)
-      : session_(std::move(session)), target_(Target::Of(actor)), owned_(owned) {}
+      : session_(std::move(session)), info_(actor), target_(Target::Of(actor)), owned_(owned) {}
 
   static absl::StatusOr<std::unique_ptr<ActorHandle>> Open(std::shared_ptr<Session> session,
                                                            const v1::ActorInfo& actor, bool owned);
 
   std::shared_ptr<Session> session_;
+  v1::ActorInfo info_;
   Target target_;
   bool owned_;
   std::shared_ptr<ActorFeederPool::Entry> pooled_;

@@ -6,10 +6,26 @@
 
 #include "client/rpc/async_call.h"
 #include "client/rpc/attach_socket.h"
+#include "client/rpc/reconnect_advice.h"
 #include "core/base/cancellation.h"
 #include "core/value/error_value.h"
 
 namespace daglane::client {
+
+namespace {
+
+// A thread that waits for a request starts its steps. This does so meanwhile, more slowly.
+Async<> KeepStepping(std::weak_ptr<Feeder> weak) {
+  constexpr std::chrono::milliseconds kWhileBusy(2);
+  constexpr std::chrono::milliseconds kWhileIdle(50);
+  auto is_idle = [&weak] {
+    const std::shared_ptr<Feeder> feeder = weak.lock();
+    return feeder == nullptr || feeder->Drain({}, kAtOnce);
+  };
+  while (!weak.expired()) co_await Sleep(is_idle() ? kWhileIdle : kWhileBusy);
+}
+
+}  // namespace
 
 struct AttachClient::Graph {
   using Result = absl::StatusOr<std::shared_ptr<Feeder>>;
@@ -23,6 +39,8 @@ struct AttachClient::Graph {
   void End(const Value& error) {
     has_ended = true;
     drain.Cancel();
+    stepping.Cancel();
+    suspending.Cancel();
     if (const std::shared_ptr<Feeder> open = feeder.lock()) open->Close(error);
     Answer(ToStatus(error));
   }
@@ -35,7 +53,9 @@ struct AttachClient::Graph {
                                  Signature::Of(*plan).subject, consequence),
          .node = target.node});
   }
-  void EndWithDaemon() { End(Lost(" has died, and ", " with it.")); }
+  void EndWithDaemon() {
+    End(Lost(" has died, and ", absl::StrCat(" with it.", kReconnectAdvice)));
+  }
 
   bool NeedsPings() const { return !has_ended && SpansNodes(*plan); }
 
@@ -48,6 +68,8 @@ struct AttachClient::Graph {
   std::shared_ptr<Feeder> unclaimed;
   bool has_ended = false;
   AsyncScope drain;
+  AsyncScope stepping;
+  AsyncScope suspending;
 };
 
 absl::StatusOr<std::unique_ptr<AttachClient>> AttachClient::Connect(
@@ -70,7 +92,7 @@ absl::StatusOr<std::unique_ptr<AttachClient>> AttachClient::Connect(
   std::unique_ptr<AttachClient> client(
       new AttachClient(loop, rpc.connection(), peer_timeout, std::move(poller)));
   loop.Post([self = client.get(), socket = std::move(socket)]() mutable {
-    self->calls_.Start(self->socket_.emplace(std::move(socket)));
+    self->connector_.Start(self->socket_.emplace(std::move(socket)));
     self->scope_.Spawn(self->FollowUpdates());
     self->scope_.Spawn(self->PingWhileGraphsSpanNodes());
   });
@@ -83,7 +105,7 @@ AttachClient::AttachClient(EventLoop loop, Connection connection,
     : loop_(std::move(loop)),
       connection_(std::move(connection)),
       ping_interval_(peer_timeout * 3 / 10),
-      calls_(loop_, std::move(poller)) {}
+      connector_(loop_, std::move(poller)) {}
 
 AttachClient::~AttachClient() = default;
 
@@ -135,7 +157,7 @@ Async<> AttachClient::FollowUpdates() {
     internal::DaemonMessage message;
     if (!frame.ok() || !message.ParseFromString(frame->message)) break;
     if (message.has_calls()) {
-      calls_.OnNews(message.connection(), message.calls(), *std::move(frame));
+      connector_.OnNews(message.connection(), message.calls(), *std::move(frame));
       continue;
     }
     const internal::GraphUpdate& update = message.graph();
@@ -147,7 +169,7 @@ Async<> AttachClient::FollowUpdates() {
     if (graph.has_ended && update.draining()) ReportDrained(graph.target);
   }
   daemon_has_gone_ = true;
-  calls_.OnDaemonGone(ToErrorValue(connection_.StreamEnded(absl::OkStatus())));
+  connector_.OnDaemonGone(ToErrorValue(connection_.StreamEnded(absl::OkStatus())));
   for (const std::unique_ptr<Graph>& graph : std::views::values(graphs_)) graph->EndWithDaemon();
 }
 
@@ -160,6 +182,11 @@ void AttachClient::HandleUpdate(Graph& graph, const internal::GraphUpdate& updat
     if (graph.plan->communicators().empty()) graph.Answer(graph.unclaimed);
   } else if (update.joined()) {
     graph.Answer(graph.unclaimed);
+  } else if (update.suspend_when_idle()) {
+    graph.suspending.Spawn(SuspendWhenIdle(graph));
+  } else if (update.has_lost()) {
+    graph.suspending.Cancel();
+    if (feeder != nullptr) feeder->LoseReplica(Replica::From(update.lost()), frame.value);
   } else if (update.ended() || graph.caller || feeder == nullptr) {
     graph.End(frame.value);
   } else if (update.restarting()) {
@@ -173,7 +200,7 @@ void AttachClient::HandleUpdate(Graph& graph, const internal::GraphUpdate& updat
 absl::Status AttachClient::OpenChannels(Graph& graph, const internal::GraphUpdate& update,
                                         Frame frame) {
   RETURN_IF_ERROR(ToStatus(frame.value));
-  graph.options.deployment = update.deployment();
+  graph.options.source.deployment = update.deployment();
   graph.options.relay = [this, target = graph.target](const internal::Limit& limit) {
     internal::FeederMessage message;
     *message.mutable_limit() = limit;
@@ -182,6 +209,7 @@ absl::Status AttachClient::OpenChannels(Graph& graph, const internal::GraphUpdat
   std::shared_ptr<Feeder> feeder = graph.feeder.lock();
   RETURN_IF_ERROR(FeedThroughChannels(Signature::Of(*graph.plan), *graph.plan, update.wiring(),
                                       std::move(frame.fds), graph.options, feeder));
+  if (graph.plan->has_steps() && graph.feeder.expired()) graph.stepping.Spawn(KeepStepping(feeder));
   graph.feeder = feeder;
   if (graph.caller) graph.unclaimed = feeder;
   return absl::OkStatus();
@@ -192,8 +220,19 @@ Async<> AttachClient::Drain(Graph& graph, Value refusal) {
     const std::shared_ptr<Feeder> feeder = graph.feeder.lock();
     return feeder == nullptr || feeder->Drain(refusal, kAtOnce);
   };
-  while (!is_drained()) co_await Sleep(std::chrono::milliseconds(5));
+  while (!is_drained()) co_await Sleep(kIdleCheck);
   ReportDrained(graph.target);
+}
+
+Async<> AttachClient::SuspendWhenIdle(Graph& graph) {
+  auto has_suspended = [&] {
+    const std::shared_ptr<Feeder> feeder = graph.feeder.lock();
+    return feeder == nullptr || feeder->TrySuspend();
+  };
+  while (!has_suspended()) co_await Sleep(kIdleCheck);
+  internal::FeederMessage message;
+  message.set_suspended(true);
+  Send(graph.target, std::move(message));
 }
 
 // If the daemon freezes, its peers end their parts of its graphs, and it cannot say so.

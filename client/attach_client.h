@@ -1,6 +1,6 @@
 // A local client's end of the attach socket. On it the daemon hands over the channels of the
-// client's graphs and its connections to actors, and says when one of them restarts, drains or
-// ends.
+// client's graphs and its connections to actors and published graphs, and says when one of them
+// restarts, drains or ends.
 //
 // The socket also tells the daemon which process the client is, so that the session ends with that
 // process even if a forked child holds its connections open.
@@ -10,7 +10,7 @@
 #include <memory>
 #include <optional>
 
-#include "client/call_connector.h"
+#include "client/connector.h"
 #include "client/rpc/daemon_stub.h"
 #include "daglane/internal/control.pb.h"
 #include "feeder/channel_backend.h"
@@ -29,13 +29,13 @@ class AttachClient {
   ~AttachClient();
 
   // Returns the feeder of one of the session's graphs, once the graph can execute. Call Detach
-  // afterwards, even if this fails. `options` needs only `order` and `actors`.
+  // afterwards, even if this fails. `options` needs no `relay` or deployment.
   absl::StatusOr<std::shared_ptr<Feeder>> Attach(const Target& graph,
                                                  std::shared_ptr<const v1::Plan> plan,
                                                  ChannelBackendOptions options);
   void Detach(const Target& graph);
 
-  CallConnector& calls() { return calls_; }
+  Connector& connector() { return connector_; }
 
  private:
   struct Graph;
@@ -50,6 +50,7 @@ class AttachClient {
   void HandleUpdate(Graph& graph, const internal::GraphUpdate& update, Frame frame);
   absl::Status OpenChannels(Graph& graph, const internal::GraphUpdate& update, Frame frame);
   Async<> Drain(Graph& graph, Value refusal);
+  Async<> SuspendWhenIdle(Graph& graph);
   Async<> PingWhileGraphsSpanNodes();
 
   const EventLoop loop_;
@@ -57,7 +58,7 @@ class AttachClient {
   const std::chrono::milliseconds ping_interval_;
 
   std::optional<AsyncControlSocket> socket_;
-  CallConnector calls_;
+  Connector connector_;
   bool daemon_has_gone_ = false;
   // By instance.
   std::map<uint32_t, std::unique_ptr<Graph>> graphs_;

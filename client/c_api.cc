@@ -5,18 +5,28 @@
 
 #include "client/actor_handle.h"
 #include "client/graph_handle.h"
+#include "client/replica_chooser.h"
 #include "client/rpc/address.h"
+#include "core/base/environment.h"
 #include "core/base/status.h"
 #include "core/base/text.h"
 #include "core/value/error_value.h"
+#include "core/value/packed_list.h"
+#include "feeder/request_stream.h"
 
 namespace daglane::client {
 namespace {
 
 using SessionPtr = std::shared_ptr<Session>;
 using GraphPtr = std::unique_ptr<GraphHandle>;
-using ActorPtr = std::unique_ptr<ActorHandle>;
 using TracerPtr = std::unique_ptr<Tracer>;
+using StreamPtr = std::unique_ptr<RequestStream>;
+
+// An actor's replicas, of which most have one.
+struct Replicas {
+  std::vector<std::shared_ptr<ActorHandle>> handles;
+  std::unique_ptr<ReplicaChooser> chooser;
+};
 
 const Value& AsValue(const daglane_value* raw) { return *reinterpret_cast<const Value*>(raw); }
 
@@ -67,11 +77,23 @@ absl::StatusOr<Value> WrapGraph(absl::StatusOr<GraphPtr> graph, daglane_object**
   return description;
 }
 
-absl::StatusOr<Value> WrapActor(absl::StatusOr<ActorPtr> actor, daglane_object** out) {
-  if (!actor.ok()) return actor.status();
-  Value name = (*actor)->name();
-  Wrap(*std::move(actor), out);
+// Returns the name of the first.
+Value WrapReplicas(std::vector<std::shared_ptr<ActorHandle>> handles, daglane_object** out) {
+  std::vector<std::shared_ptr<Feeder>> feeders(handles.size());
+  std::ranges::transform(handles, feeders.begin(),
+                         [](const auto& each) { return each->feeder().shared_from_this(); });
+  Value name = handles[0]->name();
+  Wrap(Replicas{std::move(handles), std::make_unique<ReplicaChooser>(std::move(feeders))}, out);
   return name;
+}
+
+absl::StatusOr<Value> WrapActor(absl::StatusOr<std::unique_ptr<ActorHandle>> actor,
+                                daglane_object** out) {
+  if (!actor.ok()) return actor.status();
+  ASSIGN_OR_RETURN(std::vector<std::unique_ptr<ActorHandle>> others, (*actor)->OtherReplicas());
+  std::vector<std::shared_ptr<ActorHandle>> handles = {*std::move(actor)};
+  std::ranges::move(others, std::back_inserter(handles));
+  return WrapReplicas(std::move(handles), out);
 }
 
 Value GetAll(Execution& execution) {
@@ -145,7 +167,9 @@ daglane_value daglane_graph_compile(daglane_object* client, daglane_object* file
   return Export([&]() -> absl::StatusOr<Value> {
     GraphSource source = file == nullptr ? GraphSource() : Unwrap<GraphSource>(file);
     RETURN_IF_ERROR(source.Merge(AsValue(fragment)));
-    return WrapGraph(GraphHandle::Compile(Unwrap<SessionPtr>(client), source, publish != 0), out);
+    const std::optional<Publication> publication =
+        publish != 0 ? std::optional(Publication{.replace = publish == 2}) : std::nullopt;
+    return WrapGraph(GraphHandle::Compile(Unwrap<SessionPtr>(client), source, publication), out);
   });
 }
 
@@ -163,11 +187,39 @@ daglane_value daglane_graph_execute(daglane_object* graph, daglane_value* inputs
            ExecutionRef execution;
            Value error = Unwrap<GraphPtr>(graph)->feeder().Submit(
                {reinterpret_cast<Value*>(inputs), num_inputs}, DeadlineAfter(timeout_ns), execution,
-               DeadlineAfter(deadline_ns == 0 ? 1 : deadline_ns));
+               {DeadlineAfter(deadline_ns == 0 ? 1 : deadline_ns)});
            *out = execution.release();
            return error;
          })
       .Detach();
+}
+
+daglane_value daglane_graph_stream(daglane_object* graph, daglane_value* inputs,
+                                   uint64_t num_inputs, int64_t deadline_ns, daglane_object** out) {
+  return Export([&] {
+    auto stream =
+        std::make_unique<RequestStream>(Unwrap<GraphPtr>(graph)->feeder().shared_from_this(),
+                                        std::span(reinterpret_cast<Value*>(inputs), num_inputs),
+                                        DeadlineAfter(deadline_ns == 0 ? 1 : deadline_ns));
+    Value refusal = stream->refusal();
+    if (!IsError(refusal)) Wrap(std::move(stream), out);
+    return refusal;
+  });
+}
+
+daglane_value daglane_stream_wait(daglane_object* stream, int64_t timeout_ns) {
+  return Export([&] { return Value(Unwrap<StreamPtr>(stream)->Wait(DeadlineAfter(timeout_ns))); });
+}
+
+daglane_value daglane_stream_next(daglane_object* stream) {
+  return Export([&] {
+    RequestStream& open = *Unwrap<StreamPtr>(stream);
+    open.Wait(kNever);
+    std::vector<Value> outputs = open.Next();
+    std::ranges::transform(outputs, outputs.begin(), ExpandPackedLists);
+    const auto error = std::ranges::find_if(outputs, IsError);
+    return error != outputs.end() ? *error : Value::List(outputs);
+  });
 }
 
 daglane_value daglane_graph_arrange(daglane_object* graph, const daglane_value* named) {
@@ -234,15 +286,30 @@ daglane_value daglane_actor_call(daglane_object* actor, const daglane_value* met
                                  daglane_object** out) {
   return Export([&] {
     ExecutionRef call;
-    Value error = Unwrap<ActorPtr>(actor)->Call(AsValue(method).AsString(), AsValue(args),
-                                                AsValue(kwargs), call);
+    const Replicas& replicas = Unwrap<Replicas>(actor);
+    Value error = replicas.handles[replicas.chooser->Choose()]->Call(
+        AsValue(method).AsString(), AsValue(args), AsValue(kwargs), call);
     *out = call.release();
     return error;
   });
 }
 
 daglane_value daglane_actor_kill(daglane_object* actor) {
-  return Export([&] { return ToErrorValue(Unwrap<ActorPtr>(actor)->Kill()); });
+  return Export([&] {
+    absl::Status status;
+    for (const std::shared_ptr<ActorHandle>& each : Unwrap<Replicas>(actor).handles)
+      status.Update(each->Kill());
+    return ToErrorValue(status);
+  });
+}
+
+daglane_value daglane_actor_replica(daglane_object* actor, uint64_t position,
+                                    daglane_object** out) {
+  return Export([&] {
+    const Replicas& replicas = Unwrap<Replicas>(actor);
+    return position < replicas.handles.size() ? WrapReplicas({replicas.handles[position]}, out)
+                                              : Value();
+  });
 }
 
 uint32_t daglane_ref_wait(daglane_object* ref, int64_t timeout_ns) {

@@ -2,8 +2,8 @@
 
 #include "client/attach_client.h"
 #include "client/rpc/file_upload.h"
-#include "client/rpc/grpc_feeders.h"
 #include "core/base/own_actor.h"
+#include "core/base/replica_name.h"
 #include "core/base/status.h"
 #include "core/base/text.h"
 #include "core/value/error_value.h"
@@ -24,7 +24,8 @@ absl::Status AwaitExistingActors(Session& session, const v1::GraphDef& def) {
                       "part until the method that compiles had returned. Compile the graph in "
                       "another process.");
     }
-    RETURN_IF_ERROR(session.actor_feeders().AwaitCalls(name));
+    for (int replica = 0; replica < std::max(def.actors(i).replicas(), 1); ++replica)
+      RETURN_IF_ERROR(session.actor_feeders().AwaitCalls(ReplicaName(name, replica)));
   }
   return absl::OkStatus();
 }
@@ -32,15 +33,17 @@ absl::Status AwaitExistingActors(Session& session, const v1::GraphDef& def) {
 }  // namespace
 
 absl::StatusOr<v1::SubmitResponse> GraphHandle::Submit(const Session& session,
-                                                       const GraphSource& source, bool publish) {
+                                                       const GraphSource& source,
+                                                       std::optional<Publication> publish) {
   v1::SubmitRequest request;
   v1::GraphDef& def = *request.mutable_graph() = source.def;
   if (!publish) request.set_session(session.id());
+  request.set_replace(publish && publish->replace);
+  if (publish && publish->drain_seconds) request.set_drain_seconds(*publish->drain_seconds);
   request.set_attach(!publish && session.attach_client() != nullptr);
   FileUpload upload;
   if (session.is_remote()) {
-    for (v1::ActorDef& actor : *def.mutable_actors()) upload.Add(actor);
-    for (v1::ConstantDef& constant : *def.mutable_constants()) upload.Add(constant);
+    upload.Add(def);
     ASSIGN_OR_RETURN(*request.mutable_files(), upload.Send(session.rpc().connection()));
   }
   absl::StatusOr<v1::SubmitResponse> response = session.rpc().Submit(request);
@@ -48,9 +51,9 @@ absl::StatusOr<v1::SubmitResponse> GraphHandle::Submit(const Session& session,
   return response;
 }
 
-absl::StatusOr<std::unique_ptr<GraphHandle>> GraphHandle::Compile(std::shared_ptr<Session> session,
-                                                                  const GraphSource& source,
-                                                                  bool publish) {
+absl::StatusOr<std::unique_ptr<GraphHandle>> GraphHandle::Compile(
+    std::shared_ptr<Session> session, const GraphSource& source,
+    std::optional<Publication> publish) {
   if (const absl::Status ready = AwaitExistingActors(*session, source.def); !ready.ok())
     return source.Locate(ready);
   ASSIGN_OR_RETURN(v1::SubmitResponse response, Submit(*session, source, publish));
@@ -61,8 +64,9 @@ absl::StatusOr<std::unique_ptr<GraphHandle>> GraphHandle::Compile(std::shared_pt
       new GraphHandle(std::move(session), response.name(), response.instance(),
                       std::move(*response.mutable_plan()), !publish));
   const absl::Status fed = graph->Feed(route, response.actors());
-  // A compile that fails leaves nothing running, even if the graph was to be published.
-  graph->owned_ |= !fed.ok();
+  // A compile that fails leaves nothing running, even if the graph was to be published. One that
+  // has replaced another is serving that one's callers by now, so it stays.
+  graph->owned_ |= !fed.ok() && response.version() <= 1;
   RETURN_IF_ERROR(fed);
   return graph;
 }
@@ -73,6 +77,7 @@ absl::StatusOr<std::unique_ptr<GraphHandle>> GraphHandle::Find(std::shared_ptr<S
   if (!found.graph().published()) {
     return absl::NotFoundError(Quote(name) + " is not a published graph.");
   }
+  if (!found.has_plan()) return NotRestored("graph", name, found.graph().holdup());
   std::unique_ptr<GraphHandle> graph(
       new GraphHandle(std::move(session), std::string(name), found.graph().instance(),
                       std::move(*found.mutable_plan()), /*owned=*/false));
@@ -86,6 +91,13 @@ GraphHandle::~GraphHandle() {
   if (owned_) Teardown(/*kill_actors=*/false).IgnoreError();
   CloseFeeder(" was closed by this client.");
   if (is_attached_) session_->attach_client()->Detach(target_);
+}
+
+absl::StatusOr<std::unique_ptr<Tracer>> GraphHandle::Trace(const std::string& path) const {
+  if (owned_) return Tracer::Start(session_->rpc(), target_, /*version=*/0, *plan_, path);
+  // It may have been replaced since this handle was made.
+  ASSIGN_OR_RETURN(const v1::DescribeResponse found, session_->rpc().Describe(name()));
+  return Tracer::Start(session_->rpc(), target_, found.graph().version(), found.plan(), path);
 }
 
 absl::Status GraphHandle::Teardown(bool kill_actors) {
@@ -102,9 +114,8 @@ void GraphHandle::CloseFeeder(std::string_view why) {
 absl::Status GraphHandle::Feed(SubmissionOrder::Route route,
                                const google::protobuf::RepeatedPtrField<v1::ActorInfo>& actors) {
   const std::shared_ptr<SubmissionOrder>& order = session_->order();
-  SubmissionOrder::Source::Options source{.route = route,
-                                          .order = plan_->options().order(),
-                                          .has_ranks = !plan_->communicators().empty()};
+  SubmissionOrder::Source::Options source = SourceOf(*plan_, route);
+  source.instance = target_.instance;
   for (const v1::ActorInfo& actor : actors) {
     source.actors.push_back(actor.name());
     source.may_restart |= actor.max_restarts() != 0;
@@ -112,11 +123,9 @@ absl::Status GraphHandle::Feed(SubmissionOrder::Route route,
   Signature signature = Signature::Of(*plan_);
   RETURN_IF_ERROR(order->CheckCompatible(source, signature.subject));
   is_attached_ = route == SubmissionOrder::Route::kChannels;
-  ASSIGN_OR_RETURN(
-      feeder_, is_attached_
-                   ? session_->attach_client()->Attach(target_, plan_,
-                                                       {.order = order, .actors = source.actors})
-                   : FeedGraph(session_->rpc(), target_, std::move(signature), order, source));
+  ASSIGN_OR_RETURN(feeder_, is_attached_
+                                ? session_->attach_client()->Attach(target_, plan_, {order, source})
+                                : session_->FeederOf(target_, std::move(signature), source));
   return absl::OkStatus();
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "client/session.h"
@@ -11,6 +12,13 @@
 
 namespace daglane::client {
 
+// How a graph is published.
+struct Publication {
+  // As in SubmitRequest.
+  bool replace = false;
+  std::optional<double> drain_seconds;
+};
+
 // Thread-safe. Destroying it tears the graph down, unless that is published.
 class GraphHandle {
  public:
@@ -18,11 +26,12 @@ class GraphHandle {
   // handle feeds it through its channels; otherwise the daemon does.
   static absl::StatusOr<std::unique_ptr<GraphHandle>> Compile(std::shared_ptr<Session> session,
                                                               const GraphSource& source,
-                                                              bool publish);
+                                                              std::optional<Publication> publish);
 
   // The first half of that, for a caller that will not execute the graph.
   static absl::StatusOr<v1::SubmitResponse> Submit(const Session& session,
-                                                   const GraphSource& source, bool publish);
+                                                   const GraphSource& source,
+                                                   std::optional<Publication> publish);
 
   // A published graph.
   static absl::StatusOr<std::unique_ptr<GraphHandle>> Find(std::shared_ptr<Session> session,
@@ -35,9 +44,7 @@ class GraphHandle {
   Feeder& feeder() const { return *feeder_; }
 
   // Writes a timeline of what the graph does until the tracer is stopped.
-  absl::StatusOr<std::unique_ptr<Tracer>> Trace(const std::string& path) const {
-    return Tracer::Start(session_->rpc(), target_, *plan_, path);
-  }
+  absl::StatusOr<std::unique_ptr<Tracer>> Trace(const std::string& path) const;
 
   // Results that have arrived stay valid. Tearing down again does nothing.
   absl::Status Teardown(bool kill_actors);

@@ -1,13 +1,24 @@
 #include "client/session.h"
 
 #include "client/attach_client.h"
+#include "client/published_backend.h"
 #include "client/rpc/grpc_feeders.h"
 #include "client/session_stream.h"
-#include "core/async/thread_pool.h"
 #include "core/base/cancellation.h"
 #include "core/base/limits.h"
+#include "core/value/error_value.h"
 
 namespace daglane::client {
+namespace {
+
+Async<> ReleaseOverdueGates(std::shared_ptr<SubmissionOrder> order, ActorFeederPool& actors) {
+  do {
+    actors.FenceConcurrentActors();
+    co_await Sleep(kGatePatience / 4);
+  } while (order->ReleaseOverdue(Clock::now()));
+}
+
+}  // namespace
 
 absl::StatusOr<std::shared_ptr<Session>> Session::Open(std::string_view address,
                                                        const CredentialFiles& credentials,
@@ -24,11 +35,18 @@ absl::StatusOr<std::shared_ptr<Session>> Session::Open(std::string_view address,
       new Session(std::move(daemon), std::move(rpc), std::move(background), logs));
   ASSIGN_OR_RETURN(const v1::OpenSessionResponse greeting, session->stream_->AwaitGreeting());
   session->id_ = greeting.session();
-  if (greeting.peers_use_tls()) session->only_direct_node_ = greeting.node();
+  session->node_ = greeting.node();
+  session->rpc_.connection().NoteSession();
   absl::StatusOr<std::unique_ptr<AttachClient>> attached =
-      AttachClient::Connect(session->background_->loop(), session->rpc_, greeting);
+      AttachClient::Connect(session->background_.loop(), session->rpc_, greeting);
   if (absl::IsCancelled(attached.status())) return attached.status();
-  if (attached.ok()) session->attach_client_ = *std::move(attached);
+  if (!attached.ok()) return session;
+  session->attach_client_ = *std::move(attached);
+  session->stream_->WhenBroken(
+      [loop = session->background_.loop(),
+       &connector = session->attach_client_->connector()](const absl::Status& cause) {
+        loop.Post([&connector, cause] { connector.OnDaemonSilent(ToErrorValue(cause)); });
+      });
   return session;
 }
 
@@ -37,26 +55,39 @@ Session::Session(std::unique_ptr<PrivateDaemon> daemon, DaemonStub rpc,
     : daemon_(std::move(daemon)),
       rpc_(std::move(rpc)),
       background_(std::move(background)),
-      printer_(logs == Logs::kPrinted ? std::make_shared<StderrWriter>(background_->loop())
+      printer_(logs == Logs::kPrinted ? std::make_shared<StderrWriter>(background_.loop())
                                       : nullptr),
-      stream_(std::make_unique<SessionStream>(rpc_.connection(), printer_)) {}
+      stream_(std::make_unique<SessionStream>(rpc_.connection(), printer_)),
+      order_(std::make_shared<SubmissionOrder>([this, spawn = background_.spawner()] {
+        spawn([this] { return ReleaseOverdueGates(order_, actor_feeders_); });
+      })) {}
 
 Session::~Session() {
   Close();
-  background_.reset();
+  background_.Stop();
 }
 
 std::optional<std::string> Session::NextLog() { return stream_->NextLines(); }
 
 absl::StatusOr<std::shared_ptr<Feeder>> Session::FeederOf(const Target& actor,
                                                           bool is_owned) const {
-  if (attach_client_ == nullptr || only_direct_node_.value_or(actor.node) != actor.node)
-    return FeedActor(rpc_, actor, order_);
-  CallBackendOptions options = attach_client_->calls().OptionsFor(actor);
+  if (attach_client_ == nullptr) return FeedActor(rpc_, actor, order_);
+  CallBackendOptions options = attach_client_->connector().OptionsFor(actor);
   options.order = order_;
   options.source = SourceOfCalls(rpc_.connection(), actor);
   options.outlives_caller = !is_owned;
   return FeedThroughConnection(Signature::OfActor(actor.name, actor.node), std::move(options));
+}
+
+absl::StatusOr<std::shared_ptr<Feeder>> Session::FeederOf(const Target& graph, Signature signature,
+                                                          SubmissionOrder::Source::Options source) {
+  if (attach_client_ != nullptr && graph.node == node_) {
+    absl::StatusOr<std::shared_ptr<Feeder>> feeder = FeedThroughDaemon(
+        signature, attach_client_->connector(), {graph, order_, source, background_.spawner()});
+    // A stream needs fewer descriptors, and gives the error of a graph that has ended as a result.
+    if (feeder.ok() || feeder.status() == CallCancelled()) return feeder;
+  }
+  return FeedGraph(rpc_, graph, std::move(signature), order_, std::move(source));
 }
 
 void Session::Close() {

@@ -8,13 +8,13 @@
 #include <string>
 
 #include "client/actor_feeder_pool.h"
+#include "client/background.h"
 #include "client/private_daemon.h"
 #include "client/rpc/daemon_stub.h"
 #include "feeder/submission_order.h"
 
 namespace daglane {
 class StderrWriter;
-class ThreadPool;
 }  // namespace daglane
 
 namespace daglane::client {
@@ -56,6 +56,11 @@ class Session {
   // the daemon.
   absl::StatusOr<std::shared_ptr<Feeder>> FeederOf(const Target& actor, bool is_owned) const;
 
+  // Makes a feeder for a graph that a daemon feeds. It reaches that daemon through shared memory if
+  // it can, and otherwise through gRPC.
+  absl::StatusOr<std::shared_ptr<Feeder>> FeederOf(const Target& graph, Signature signature,
+                                                   SubmissionOrder::Source::Options source);
+
   // Null unless this process can share memory with the daemon.
   AttachClient* attach_client() const { return attach_client_.get(); }
   // Whether the daemon must be sent the files that a graph names.
@@ -67,16 +72,15 @@ class Session {
 
   std::unique_ptr<PrivateDaemon> daemon_;
   const DaemonStub rpc_;
-  std::unique_ptr<ThreadPool> background_;
+  Background background_;
   // Null unless the logs are printed.
   const std::shared_ptr<StderrWriter> printer_;
   const std::unique_ptr<SessionStream> stream_;
   std::string id_;
   std::unique_ptr<AttachClient> attach_client_;
-  // Data connections are not encrypted. So where daemons use TLS, this is the only node on which
-  // calls go straight to workers.
-  std::optional<std::string> only_direct_node_;
-  const std::shared_ptr<SubmissionOrder> order_ = std::make_shared<SubmissionOrder>();
+  // The daemon's.
+  std::string node_;
+  const std::shared_ptr<SubmissionOrder> order_;
   ActorFeederPool actor_feeders_;
   std::once_flag close_once_;
 };

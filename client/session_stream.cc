@@ -21,6 +21,7 @@ struct SessionStream::State {
 
   void OnEnd(absl::Status cause) {
     const absl::MutexLock lock(mutex);
+    if (on_broken != nullptr) std::exchange(on_broken, nullptr)(cause);
     ending = std::move(cause);
     printer.reset();
   }
@@ -32,6 +33,7 @@ struct SessionStream::State {
   absl::Mutex mutex;
   std::shared_ptr<StderrWriter> printer ABSL_GUARDED_BY(mutex);
   std::optional<v1::OpenSessionResponse> greeting ABSL_GUARDED_BY(mutex);
+  std::function<void(const absl::Status&)> on_broken ABSL_GUARDED_BY(mutex);
   LineBacklog lines ABSL_GUARDED_BY(mutex);
   // Why the session has ended, or OK while it lasts.
   absl::Status ending ABSL_GUARDED_BY(mutex);
@@ -59,7 +61,13 @@ std::optional<std::string> SessionStream::NextLines() const {
   return state_->lines.TakeAll();
 }
 
+void SessionStream::WhenBroken(std::function<void(const absl::Status&)> on_broken) const {
+  const absl::MutexLock lock(state_->mutex);
+  state_->on_broken = std::move(on_broken);
+}
+
 void SessionStream::Close() const {
+  WhenBroken(nullptr);
   call_->WritesDone();
   const absl::Status ended =
       AwaitUnlessCancelled(state_->mutex, absl::Condition(state_.get(), &State::HasEnded));

@@ -2,6 +2,7 @@
 // that the session's actors print.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -23,6 +24,10 @@ class SessionStream {
 
   // Waits for more lines. There are none once the session has ended.
   std::optional<std::string> NextLines() const;
+
+  // Has one of gRPC's threads call `on_broken` if the call fails from now on, as it does when the
+  // daemon stops answering.
+  void WhenBroken(std::function<void(const absl::Status&)> on_broken) const;
 
   // Asks the daemon to end the session, and waits until it has, or the thread's CancellationScope
   // gives up.

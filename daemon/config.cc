@@ -86,6 +86,9 @@ absl::Status FindPeers(const Flags& flags, Config& config) {
 }
 
 absl::Status Secure(const Flags& flags, Config& config) {
+  if (!config.port && !flags.execute_token_file.empty())
+    return BadArgument(
+        "--execute-token-file needs a TCP port in --listen, since a Unix socket takes no token.");
   if (!config.port && config.peers.discovery == nullptr) return absl::OkStatus();
   ASSIGN_OR_RETURN(config.peers.credentials, client::Credentials::Load(flags.credentials));
   ServerAuth& auth = config.auth;
@@ -96,6 +99,11 @@ absl::Status Secure(const Flags& flags, Config& config) {
         "`(umask 077; openssl rand -hex 32 >token)`, and give every node --token-file.");
   }
   if (!config.port) return absl::OkStatus();
+  if (!flags.execute_token_file.empty()) {
+    ASSIGN_OR_RETURN(auth.execute_token, client::ReadToken(flags.execute_token_file));
+    if (auth.execute_token == auth.token)
+      return BadArgument("the execute token must differ from the one in --token-file.");
+  }
   std::string& authorities = config.peers.credentials.tls_ca;
   if (!flags.tls_cert.empty()) {
     ASSIGN_OR_RETURN(auth.certificate, client::ReadPem(flags.tls_cert, "certificate"));

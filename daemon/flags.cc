@@ -2,6 +2,7 @@
 
 #include <CLI/CLI.hpp>
 
+#include "core/base/duration.h"
 #include "core/base/limits.h"
 
 namespace daglane::daemon {
@@ -9,9 +10,10 @@ namespace {
 
 void AddOperationFlags(CLI::App& app, Flags& flags) {
   app.add_option("--grace", flags.grace_seconds,
-                 "How long SIGTERM waits for what is in flight. The default is 10.")
+                 "How long SIGTERM waits for what is in flight. The default is 10s.")
+      ->transform(DurationToSeconds)
       ->check(CLI::Range(0.0, 1e9).description(""))
-      ->type_name("SECONDS");
+      ->type_name("DURATION");
   app.add_option("--shm-budget", flags.shm_budget,
                  "The most shared memory for all channels. The default is DAGLANE_SHM_BUDGET, or "
                  "else half of the machine's or container's memory.")
@@ -56,8 +58,8 @@ void AddClusterFlags(CLI::App& app, Flags& flags) {
       ->type_name("PORT");
   app.add_option("--peer-timeout", flags.peer_timeout,
                  "How soon a graph fails once one of its nodes is silent. The default is "
-                 "DAGLANE_PEER_TIMEOUT, or else 5.")
-      ->type_name("SECONDS");
+                 "DAGLANE_PEER_TIMEOUT, or else 5s.")
+      ->type_name("DURATION");
   app.add_option("--cache-dir", flags.cache_dir,
                  "Where to keep the files that others send. The default is /tmp/daglane-UID/cache.")
       ->type_name("DIR");
@@ -70,6 +72,9 @@ void AddClusterFlags(CLI::App& app, Flags& flags) {
   app.add_option(
          "--token-file", flags.credentials.token,
          "The secret that every caller over TCP must bring. The default is DAGLANE_TOKEN_FILE.")
+      ->type_name("FILE");
+  app.add_option("--execute-token-file", flags.execute_token_file,
+                 "A second secret, with which a caller can only execute published graphs.")
       ->type_name("FILE");
   CLI::Option* certificate =
       app.add_option("--tls-cert", flags.tls_cert, "This node's certificate, as PEM.")
@@ -101,6 +106,10 @@ std::variant<Flags, int> Flags::Parse(int argc, char** argv) {
   app.add_option("--address-file", flags.address_file,
                  "Write the address here once ready, and remove it at exit.")
       ->type_name("FILE");
+  app.add_option(
+         "--state-dir", flags.state_dir,
+         "Keep published graphs and detached actors there, and start them again after a restart.")
+      ->type_name("DIR");
   app.add_flag("--exit-with-stdin", flags.exit_with_stdin,
                "Stop when the pipe on standard input closes.");
   // How a client starts a daemon of its own; see client/private_daemon.h.

@@ -18,6 +18,7 @@ struct Flags {
   std::vector<std::string> listen;
   std::string node;
   std::string address_file;
+  std::string state_dir;
 
   std::string cluster_file;
   std::string peers;
@@ -28,6 +29,7 @@ struct Flags {
   std::optional<uint64_t> cache_size;
 
   client::CredentialFiles credentials;
+  std::string execute_token_file;
   std::string tls_cert;
   std::string tls_key;
   bool allow_plaintext = false;

@@ -9,10 +9,13 @@
 #include "client/rpc/file_manifest.h"
 #include "daemon/api/attach_server.h"
 #include "daemon/api/grpc_server.h"
+#include "daemon/api/health_service.h"
+#include "daemon/api/heartbeat_service.h"
 #include "daemon/api/metrics_server.h"
 #include "daemon/api/service.h"
 #include "daemon/base/memory_trimmer.h"
 #include "daemon/config.h"
+#include "daemon/inference/inference_service.h"
 #include "daemon/node/hardware.h"
 #include "daemon/stop_requests.h"
 #include "scheduler/validate/check_fields.h"
@@ -92,8 +95,12 @@ absl::StatusOr<Servers> StartServers(const Config& config, ControlDispatcher& di
   for (const std::optional<client::Address>& address : {config.port, config.socket}) {
     if (!address) continue;
     std::vector<RpcHandler> handlers = PublicService(dispatcher, registry, attach_socket);
-    if (address->is_tcp())
+    for (const auto service : {HealthService, InferenceService})
+      std::ranges::move(service(dispatcher, registry), std::back_inserter(handlers));
+    if (address->is_tcp()) {
       std::ranges::move(PeerService(dispatcher, registry), std::back_inserter(handlers));
+      handlers = WithHeartbeats(std::move(handlers), dispatcher, config.peers.timeout);
+    }
     ASSIGN_OR_RETURN(servers.emplace_back(),
                      GrpcServer::Start(
                          {*address, registry.name(), config.auth, config.peers.timeout}, handlers));
@@ -113,11 +120,10 @@ void AnnounceAddresses(const Config& config, Registry& registry) {
                    data != nullptr ? absl::StrCat(", with data on port ", data->port()) : ""));
 }
 
-Async<> ServeUntilStopped(StopRequests& stop, const Servers& servers, Registry& registry,
-                          double grace_seconds) {
+Async<> ServeUntilStopped(StopRequests& stop, Registry& registry, double grace_seconds) {
   co_await stop.Await();
   Log(LogLevel::kInfo, "daemon stopping", {{"node", registry.name()}});
-  for (const std::unique_ptr<GrpcServer>& server : servers) server->ReportNotServing();
+
   if (stop.allows_grace()) {
     registry.Drain();
     const Deadline end = DeadlineIn(grace_seconds);
@@ -156,6 +162,7 @@ absl::Status Run(Flags flags, UniqueFd signals) {
   ASSIGN_OR_RETURN(Threads threads,
                    Threads::Start(flags.data_threads.value_or(DefaultNumDataThreads())));
   Registry registry(std::move(resources), config.peers, threads);
+  if (!flags.state_dir.empty()) RETURN_IF_ERROR(registry.OpenState(flags.state_dir));
   ControlDispatcher dispatcher;
   ASSIGN_OR_RETURN(const std::unique_ptr<AttachServer> attach, AttachServer::Start(registry));
   ASSIGN_OR_RETURN(const std::shared_ptr<void> metrics, StartMetrics(flags, dispatcher, registry));
@@ -171,7 +178,7 @@ absl::Status Run(Flags flags, UniqueFd signals) {
                    : AnnounceAddresses(config, registry);
 
   AsyncScope scope;
-  scope.Spawn(ServeUntilStopped(stop, servers, registry, flags.grace_seconds));
+  scope.Spawn(ServeUntilStopped(stop, registry, flags.grace_seconds));
   control_loop.Run();
   return absl::OkStatus();
 }

@@ -6,6 +6,7 @@
 
 #include "core/base/status.h"
 #include "core/value/error_value.h"
+#include "feeder/delivery_queue.h"
 #include "transport/stream/call_header.h"
 #include "transport/stream/value_reader.h"
 #include "transport/stream/value_writer.h"
@@ -19,8 +20,8 @@ constexpr std::chrono::milliseconds kFirstConnectionWait(100);
 
 // The calls that are meant for one worker. Those that it leaves unanswered fail together.
 struct Connection {
-  Connection(uint64_t number, const std::shared_ptr<Doorbell>& doorbell)
-      : serial(number), writer(tcp::Keep::kUnshared, doorbell) {}
+  Connection(uint64_t number, uint64_t first, const std::shared_ptr<Doorbell>& doorbell)
+      : serial(number), first_call(first), writer(tcp::Keep::kUnshared, doorbell) {}
 
   bool has_socket() const { return stream != nullptr && stream->socket() >= 0; }
   bool TakesNewCalls() const {
@@ -33,6 +34,8 @@ struct Connection {
   }
 
   const uint64_t serial;
+  // The backend's number for its call 0.
+  const uint64_t first_call;
   std::shared_ptr<void> lease;
   // These two are set once it is connected.
   std::unique_ptr<stream::ByteStream> stream;
@@ -40,7 +43,7 @@ struct Connection {
   stream::ValueWriter writer;
   // One for each message that the writer holds.
   std::deque<Gate> gates;
-  uint64_t unanswered = 0;
+  stream::Unanswered unanswered;
   bool is_draining = false;
   Value error;
 };
@@ -49,19 +52,23 @@ struct Connection {
 class Calls : public std::enable_shared_from_this<Calls> {
  public:
   Calls(CallBackendOptions options, std::shared_ptr<Doorbell> doorbell)
-      : options_(std::move(options)), doorbell_(std::move(doorbell)) {
-    if (options_.order == nullptr) return;
-    SubmissionOrder::Source::Options source = options_.source;
-    source.on_awaited = source.on_released = [doorbell = doorbell_] { doorbell->RingAll(); };
-    source_.emplace(options_.order, std::move(source));
-  }
+      : options_(std::move(options)), doorbell_(std::move(doorbell)) {}
 
   ~Calls() {
     while (!connections_.empty()) CloseOldest();
     options_.poller->Remove(doorbell_->event_fd());
   }
 
-  absl::Status WatchDoorbell() { return Watch(doorbell_->event_fd(), Poller::Watch::kDoorbell); }
+  absl::Status Start() {
+    SubmissionOrder::Source::Options source = options_.source;
+    source.on_awaited = source.on_released = [doorbell = doorbell_] { doorbell->RingAll(); };
+    source.outflow = [weak = weak_from_this()] {
+      const std::shared_ptr<Calls> self = weak.lock();
+      return self != nullptr ? self->MeasureOutflow() : SubmissionOrder::Outflow();
+    };
+    if (options_.order != nullptr) source_.emplace(options_.order, std::move(source));
+    return Watch(doorbell_->event_fd(), Poller::Watch::kDoorbell);
+  }
 
   void Send(std::span<Value> parts, const Ticket* given) {
     std::unique_lock lock(mutex_);
@@ -71,7 +78,8 @@ class Calls : public std::enable_shared_from_this<Calls> {
     connection.writer.Add(
         stream::CallHeader::Encode(parts, given != nullptr ? *given : turn.ticket, scratch_));
     for (Value& arg : parts.subspan(2)) connection.writer.Add(std::move(arg));
-    ++connection.unanswered;
+    connection.unanswered.Add();
+    ++num_calls_;
     if (turn.gate.is_open()) [[likely]] {
       connection.writer.Send();
     } else {
@@ -84,23 +92,26 @@ class Calls : public std::enable_shared_from_this<Calls> {
   }
 
   bool Arrived() {
-    if (num_results_ == 0) Poll();
-    return num_results_ != 0;
+    if (results_.empty()) Poll();
+    return !results_.empty();
   }
 
-  Value Take() {
+  Value Take(ResultTag& tag) {
     const std::scoped_lock lock(mutex_);
-    Value result = std::move(results_.front());
-    results_.pop_front();
-    num_results_.store(results_.size(), std::memory_order_relaxed);
-    return result;
+    return results_.Take(tag);
   }
 
-  bool IsDelivered() {
+  bool is_down() const { return is_down_; }
+
+  SubmissionOrder::Outflow MeasureOutflow() {
     const std::scoped_lock lock(mutex_);
-    return std::ranges::all_of(connections_, [](const Connection& each) {
-      return each.unanswered == 0 || (each.writer.flushed() && each.stream->IsDelivered());
-    });
+    SubmissionOrder::Outflow outflow{.is_delivered = true};
+    for (const Connection& each : connections_) {
+      outflow.is_delivered &=
+          each.unanswered.empty() || (each.writer.flushed() && each.stream->IsDelivered());
+      outflow.written += each.writer.bytes_sent();
+    }
+    return outflow;
   }
 
  private:
@@ -122,6 +133,7 @@ class Calls : public std::enable_shared_from_this<Calls> {
     if (connection == connections_.end()) return;
     if (IsError(error)) {
       connection->error = error;
+      is_down_ = true;
     } else if (state == internal::CALLS_CONNECTED) {
       connection->error = ToErrorValue(Open(*connection, std::move(fds)));
     } else {
@@ -135,7 +147,7 @@ class Calls : public std::enable_shared_from_this<Calls> {
 
   void Connect(std::unique_lock<std::mutex>& lock) {
     const uint64_t serial = num_connections_++;
-    Connection& connection = connections_.emplace_back(serial, doorbell_);
+    Connection& connection = connections_.emplace_back(serial, num_calls_, doorbell_);
     connection.lease = options_.connect(
         doorbell_, [weak = weak_from_this(), serial](internal::CallsState state, const Value& error,
                                                      std::vector<UniqueFd> fds) {
@@ -170,9 +182,7 @@ class Calls : public std::enable_shared_from_this<Calls> {
     }
     const size_t before = results_.size();
     while (!connections_.empty() && CollectFrom(connections_.front())) CloseOldest();
-    if (results_.size() == before) return;
-    num_results_ = results_.size();
-    doorbell_->Ring();
+    if (results_.size() != before) doorbell_->Ring();
   }
 
   // Says whether the connection is of no more use.
@@ -180,22 +190,34 @@ class Calls : public std::enable_shared_from_this<Calls> {
     if (connection.stream != nullptr) {
       connection.stream->WakeOnArrival(connection.is_draining ||
                                        (source_ && source_->is_awaited()));
-      while (connection.unanswered != 0) {
+      while (!connection.unanswered.empty()) {
         std::optional<Value> result = connection.reader->Receive();
         if (!result) break;
-        results_.push_back(*std::move(result));
-        --connection.unanswered;
-        if (source_) source_->Finish(1, /*failed=*/false);
+        is_down_.store(IsError(connection.error), std::memory_order_relaxed);
+        const std::optional<ResultTag> tag = ResultTag::TakeFrom(*result);
+        // A result shows that the calls before it have started, which is all that the order asks.
+        const uint64_t started = Answer(
+            connection, tag ? tag->request : connection.unanswered.oldest(), *std::move(result));
+        if (source_) source_->Finish(started, /*failed=*/false);
       }
     }
-    if (connection.unanswered == 0 ? IsError(connection.error) : connection.HasFailed()) {
-      results_.insert(results_.end(), connection.unanswered, connection.error);
+    if (connection.unanswered.empty() ? IsError(connection.error) : connection.HasFailed()) {
+      uint64_t lost = 0;
+      while (!connection.unanswered.empty())
+        lost += Answer(connection, connection.unanswered.oldest(), connection.error);
       // The next worker knows of none of the calls so far, whether or not they were answered.
-      if (source_) source_->Finish(connection.unanswered, /*failed=*/true);
-      connection.unanswered = 0;
+      if (source_) source_->Finish(lost, /*failed=*/true);
     }
-    return connection.unanswered == 0 && (connection.is_draining || IsError(connection.error) ||
-                                          &connection != &connections_.back());
+    return connection.unanswered.empty() && (connection.is_draining || IsError(connection.error) ||
+                                             &connection != &connections_.back());
+  }
+
+  // Returns by how many calls the latest that has a result has moved on.
+  uint64_t Answer(Connection& connection, uint64_t call, Value result) {
+    const uint64_t before = connection.unanswered.answered_up_to();
+    if (connection.unanswered.Remove(call))
+      results_.Add(0, {connection.first_call + call}, std::move(result));
+    return connection.unanswered.answered_up_to() - before;
   }
 
   void CloseOldest() {
@@ -206,7 +228,8 @@ class Calls : public std::enable_shared_from_this<Calls> {
 
   const CallBackendOptions options_;
   const std::shared_ptr<Doorbell> doorbell_;
-  std::atomic<size_t> num_results_ = 0;
+
+  std::atomic<bool> is_down_ = false;
 
   std::mutex mutex_;
   std::condition_variable news_;
@@ -214,9 +237,10 @@ class Calls : public std::enable_shared_from_this<Calls> {
   // Oldest first. New calls go to the last, and results come from the first.
   std::list<Connection> connections_;
   uint64_t num_connections_ = 0;
+  uint64_t num_calls_ = 0;
   // Send is waiting for the first connection, which must stay.
   bool is_connecting_ = false;
-  std::deque<Value> results_;
+  DeliveryQueue results_;
   std::string scratch_;
 };
 
@@ -225,18 +249,18 @@ class CallBackend final : public FeederBackend {
   explicit CallBackend(std::shared_ptr<Calls> calls) : calls_(std::move(calls)) {}
 
   Pace pace() const override { return Pace::kQuick; }
-  bool IsDelivered() const override { return calls_->IsDelivered(); }
+  bool IsDelivered() const override { return calls_->MeasureOutflow().is_delivered; }
+  bool is_down() const override { return calls_->is_down(); }
   bool CanSend() override { return true; }
-  void Send(std::span<Value> inputs, Deadline /*deadline*/, const Ticket* ticket) override {
-    calls_->Send(inputs, ticket);
+  void Send(std::span<Value> inputs, const Submission& submission) override {
+    calls_->Send(inputs, submission.ticket);
   }
   void Cancel(uint64_t /*execution*/) override {}
   Value Borrow(size_t /*input*/, DType dtype, Dims shape) override {
     return BorrowOrAllocate(nullptr, dtype, shape);
   }
   bool Arrived(size_t /*output*/) const override { return calls_->Arrived(); }
-  Value Take(size_t /*output*/) override { return calls_->Take(); }
-  void Interrupt() override {}
+  Value Take(size_t /*output*/, ResultTag& tag) override { return calls_->Take(tag); }
 
  private:
   const std::shared_ptr<Calls> calls_;
@@ -244,11 +268,17 @@ class CallBackend final : public FeederBackend {
 
 }  // namespace
 
+Value SubmitFence(Feeder& actor, Deadline deadline, ExecutionRef* fence) {
+  std::array<Value, 2> parts = {Value(), Value::List({})};
+  ExecutionRef dropped;
+  return actor.Submit(parts, deadline, fence != nullptr ? *fence : dropped);
+}
+
 absl::StatusOr<std::shared_ptr<Feeder>> FeedThroughConnection(Signature signature,
                                                               CallBackendOptions options) {
   ASSIGN_OR_RETURN(const std::shared_ptr<Doorbell> doorbell, Doorbell::Create());
   auto calls = std::make_shared<Calls>(std::move(options), doorbell);
-  RETURN_IF_ERROR(calls->WatchDoorbell());
+  RETURN_IF_ERROR(calls->Start());
   return Feeder::Create(std::move(signature), std::make_unique<CallBackend>(std::move(calls)),
                         doorbell);
 }

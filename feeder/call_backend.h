@@ -36,6 +36,10 @@ struct CallBackendOptions {
   bool outlives_caller = false;
 };
 
+// Makes a call that runs no method, and is answered once the calls before it have started. Returns
+// as Feeder::Submit does.
+Value SubmitFence(Feeder& actor, Deadline deadline, ExecutionRef* fence = nullptr);
+
 absl::StatusOr<std::shared_ptr<Feeder>> FeedThroughConnection(Signature signature,
                                                               CallBackendOptions options);
 

@@ -65,6 +65,22 @@ void Execution::Cancel() { feeder_->Cancel(number_); }
 
 Value Execution::Take(size_t output) { return std::move(outputs()[output].value); }
 
+bool Execution::WaitForItem(Deadline deadline) {
+  return has_items_ || finished_ || feeder_->AwaitItem(*this, deadline);
+}
+
+std::optional<Value> Execution::TakeItem() {
+  if (!has_items_) return std::nullopt;
+  const std::scoped_lock lock(feeder_->mutex_);
+  if (items_->empty()) return std::nullopt;
+  Value item = std::move(items_->front());
+  items_->pop_front();
+  has_items_ = !items_->empty();
+  return item;
+}
+
+void Execution::Grant(uint32_t items) { feeder_->Grant(number_, items); }
+
 void Execution::Refund(Output& output) {
   if (output.charge.load(std::memory_order_relaxed) != 0) {
     feeder_->unfetched_bytes_ -= output.charge.exchange(0);

@@ -1,10 +1,12 @@
-// One run of a graph, and its outputs as they arrive.
+// One request to a graph or an actor, and its outputs as they arrive.
 #pragma once
 
 #include <daglane/value.h>
 
 #include <atomic>
+#include <deque>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 
@@ -30,6 +32,8 @@ class Execution {
   const Feeder& feeder() const { return *feeder_; }
   uint64_t number() const { return number_; }
   size_t num_outputs() const { return num_outputs_; }
+  // Whether all of its outputs have been collected.
+  bool has_finished() const { return finished_; }
 
   // Whether the output has arrived by the deadline. With one that is past, it does not block.
   bool Wait(int output, Deadline deadline = kNever);
@@ -51,6 +55,15 @@ class Execution {
   // holder. Unlike Get, it leaves lists packed.
   bool WaitToFetch(size_t output, Deadline deadline);
   Value Take(size_t output);
+
+  // These are for a request that was submitted with `wants_items`.
+
+  // Whether it has an item, or has finished, by the deadline.
+  bool WaitForItem(Deadline deadline);
+  // The oldest item that has been collected.
+  std::optional<Value> TakeItem();
+  // Lets the request run that many more steps ahead of its reader.
+  void Grant(uint32_t items);
 
  private:
   friend class Feeder;
@@ -82,6 +95,8 @@ class Execution {
   std::atomic<bool> unseen_ = false;
   // Guarded by the feeder's mutex.
   size_t missing_;
+  std::unique_ptr<std::deque<Value>> items_;
+  std::atomic<bool> has_items_ = false;
 };
 
 using ExecutionRef = Pooled<Execution>;

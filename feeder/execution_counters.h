@@ -1,7 +1,6 @@
 // Tells a feeder's ProcessCounters how many executions start and finish, and how long they take.
 #pragma once
 
-#include <algorithm>
 #include <bit>
 #include <vector>
 
@@ -12,35 +11,33 @@ namespace daglane::client {
 // One thread at a time sends, and one at a time takes.
 class ExecutionCounters {
  public:
-  ExecutionCounters(TraceRecorder& recorder, size_t max_inflight, size_t num_outputs)
+  ExecutionCounters(TraceRecorder& recorder, size_t max_inflight)
       : recorder_(recorder),
         process_counters_(recorder.process_counters()),
-        starts_(std::bit_ceil(max_inflight)),
-        taken_(num_outputs),
-        missing_(num_outputs) {}
-
-  // The executions that the next send and the next take of an output are for.
-  uint64_t sent() const { return sent_; }
-  uint64_t taken(size_t output) const { return taken_[output]; }
+        starts_(std::bit_ceil(max_inflight)) {}
 
   // These come before and after its inputs are written. All that can wait is in the second.
-  void BeginSend() {
-    const uint64_t execution = sent_++;
+  void BeginSend(uint64_t execution) {
     if (process_counters_ == nullptr) return;
     StartOf(execution).set(times_next_ ? ReadClock() : 0);
-    process_counters_->submitted.set(sent_);
+    process_counters_->submitted.add(1);
   }
   void EndSend() { times_next_ = process_counters_ != nullptr && recorder_.IsDue(ReadTick()); }
 
-  void Take(size_t output, bool failed) {
-    const uint64_t execution = taken_[output]++;
+  void CountFailedOutput() const {
+    if (process_counters_ != nullptr) process_counters_->failed_outputs.add(1);
+  }
+
+  // Call it when the last of an execution's outputs has been taken.
+  void Finish(uint64_t execution) {
     if (process_counters_ == nullptr) return;
-    if (failed) process_counters_->failed_outputs.add(1);
-    if (execution != process_counters_->finished.get() || --missing_ != 0) return;
     if (const int64_t start = StartOf(execution).get(); start != 0)
       process_counters_->times.Add(ReadClock() - start);
-    process_counters_->finished.set(execution + 1);
-    missing_ = std::ranges::count(taken_, execution + 1);
+    process_counters_->finished.add(1);
+  }
+
+  void SetOpenRequests(size_t count) const {
+    if (process_counters_ != nullptr) process_counters_->open_requests.set(count);
   }
 
  private:
@@ -50,11 +47,7 @@ class ExecutionCounters {
   ProcessCounters* process_counters_;
   // For each execution in flight, 0 unless it is timed.
   std::vector<Gauge<int64_t>> starts_;
-  uint64_t sent_ = 0;
   bool times_next_ = true;
-  std::vector<uint64_t> taken_;
-  // How many outputs the oldest unfinished execution lacks.
-  size_t missing_;
 };
 
 }  // namespace daglane::client

@@ -6,7 +6,7 @@
 #include <limits>
 
 #include "absl/strings/str_format.h"
-#include "core/base/cancellation.h"
+#include "core/base/limits.h"
 #include "core/base/status.h"
 #include "core/base/text.h"
 #include "core/value/error_value.h"
@@ -23,15 +23,13 @@ class NoBackend final : public FeederBackend {
  public:
   Pace pace() const override { return Pace::kSlow; }
   bool CanSend() override { return false; }
-  void Send(std::span<Value> /*inputs*/, Deadline /*deadline*/, const Ticket* /*ticket*/) override {
-  }
+  void Send(std::span<Value> /*inputs*/, const Submission& /*submission*/) override {}
   void Cancel(uint64_t /*execution*/) override {}
   Value Borrow(size_t /*input*/, DType dtype, Dims shape) override {
     return BorrowOrAllocate(nullptr, dtype, shape);
   }
   bool Arrived(size_t /*output*/) const override { return false; }
-  Value Take(size_t /*output*/) override { return {}; }
-  void Interrupt() override {}
+  Value Take(size_t /*output*/, ResultTag& /*tag*/) override { return {}; }
 };
 
 }  // namespace
@@ -49,7 +47,7 @@ Feeder::Feeder(Signature signature, std::unique_ptr<FeederBackend> backend, Wait
     : signature_(std::move(signature)),
       waiter_(std::move(waiter)),
       backend_(std::move(backend)),
-      inflight_(std::bit_ceil(signature_.max_inflight)),
+      inflight_(std::bit_ceil(std::min<size_t>(signature_.max_inflight, kMaxInflight))),
       next_(signature_.outputs.size()) {}
 
 bool Feeder::Broken() {
@@ -58,7 +56,7 @@ bool Feeder::Broken() {
 }
 
 Value Feeder::Submit(std::span<Value> inputs, Deadline deadline, ExecutionRef& execution,
-                     Deadline expiry, const Ticket* ticket) {
+                     const Submission& submission) {
   if (const absl::Status fits = signature_.Conform(inputs); !fits.ok()) [[unlikely]] {
     return ToErrorValue(fits);
   }
@@ -68,18 +66,24 @@ Value Feeder::Submit(std::span<Value> inputs, Deadline deadline, ExecutionRef& e
     if (unfetched_bytes_ > signature_.max_unfetched_bytes) return OverBudget();
     const uint64_t number = submitted_.load(std::memory_order_relaxed);
     const uint64_t retired = retired_;
-    if (number - retired < signature_.max_inflight && backend_->CanSend()) {
+    if (number - retired < signature_.max_inflight && !is_holding_back_ && backend_->CanSend()) {
       if (!spare_) PrepareSpare(number);
       if (signature_.is_actor) spare_->method_ = inputs[0];
+      if (number - oldest_ == inflight_.size()) [[unlikely]] {
+        const std::scoped_lock lock(mutex_);
+        if (Inflight(number))
+          overtaken_[number - inflight_.size()] = std::exchange(Inflight(number), {});
+        SkipFinished();
+      }
       Inflight(number) = execution = std::move(spare_);
       submitted_.store(number + 1, std::memory_order_release);
-      backend_->Send(inputs, expiry, ticket);
+      backend_->Send(inputs, submission);
       PrepareSpare(number + 1);
       return {};
     }
-    const uint64_t backends = num_backends_;
+    const uint64_t openings = num_openings_;
     sending.unlock();
-    if (!AwaitRoom(retired, backends, deadline)) return {};
+    if (!AwaitRoom(retired, openings, deadline)) return {};
   }
 }
 
@@ -104,6 +108,13 @@ absl::StatusOr<int> Feeder::ReadyFd() {
   return fd;
 }
 
+void Feeder::TakeNews(std::vector<uint64_t>& numbers) {
+  const std::scoped_lock lock(mutex_);
+  Collect({kEveryExecution});
+  numbers.insert(numbers.end(), numbers_with_news_.begin(), numbers_with_news_.end());
+  numbers_with_news_.clear();
+}
+
 void Feeder::Disconnect(const Value& error, bool for_good) {
   const std::scoped_lock changing(backend_mutex_);
   if (closed_) return;
@@ -111,9 +122,7 @@ void Feeder::Disconnect(const Value& error, bool for_good) {
   const std::scoped_lock sending(send_mutex_);
   std::unique_lock lock(mutex_);
   Collect({kEveryExecution});
-  for (size_t output = 0; output < next_.size(); ++output) {
-    while (next_[output] < submitted_) Deliver(output, Value(error), {});
-  }
+  FailUnfinished(error);
   if (for_good) {
     refusal_ = error;
     closed_ = true;
@@ -121,6 +130,31 @@ void Feeder::Disconnect(const Value& error, bool for_good) {
   }
   ChangeBackend(std::make_unique<NoBackend>(), lock).IgnoreError();
   TrimObjectPool();
+}
+
+bool Feeder::TrySuspend() {
+  using std::chrono_literals::operator""s;
+  const std::scoped_lock changing(backend_mutex_);
+  const std::scoped_lock sending(send_mutex_);
+  std::unique_lock lock(mutex_);
+  Collect({kEveryExecution});
+  if (retired_ == submitted_) {
+    ChangeBackend(std::make_unique<NoBackend>(), lock).IgnoreError();
+    suspension_wanted_at_.reset();
+    is_holding_back_ = false;
+    return true;
+  }
+  if (!suspension_wanted_at_) suspension_wanted_at_ = Clock::now();
+  HoldBack((Clock::now() - *suspension_wanted_at_) % 10s < 1s);
+  return false;
+}
+
+void Feeder::HoldBack(bool holds_back) {
+  if (std::exchange(is_holding_back_, holds_back) && !holds_back) {
+    ++num_openings_;
+    news_.notify_all();
+    waiter_.doorbell()->Ring();
+  }
 }
 
 absl::Status Feeder::Resume(std::unique_ptr<FeederBackend> backend) {
@@ -140,7 +174,7 @@ absl::Status Feeder::ChangeBackend(std::unique_ptr<FeederBackend> backend,
   absl::Status status = waiter_.WakeOn(backend->sockets());
   backend_ = std::move(backend);
   first_of_backend_ = submitted_;
-  ++num_backends_;
+  ++num_openings_;
   changing_backend_ = false;
   news_.notify_all();
   // For a poll loop that is waiting for room.
@@ -153,12 +187,19 @@ bool Feeder::Drain(const Value& error, Deadline deadline) {
   return WaitUntil([&] { return retired_ == submitted_; }, {kEveryExecution}, deadline);
 }
 
-absl::Status Feeder::AwaitSubmitted() {
-  auto have_finished = [this, count = submitted_.load()] { return retired_ >= count; };
-  while (!WaitUntil(have_finished, {kEveryExecution}, Clock::now() + kCancelCheck)) {
-    if (CancellationScope::IsCancelled()) return CallCancelled();
-  }
-  return absl::OkStatus();
+void Feeder::LoseReplica(Replica replica, const Value& error) {
+  const std::scoped_lock lock(send_mutex_, mutex_);
+  // What it gave before it died stays valid.
+  Collect({kEveryExecution});
+  backend_->LoseReplica(replica, error);
+  suspension_wanted_at_.reset();
+  HoldBack(false);
+}
+
+Feeder::Load Feeder::MeasureLoad() {
+  const std::scoped_lock lock(mutex_);
+  Collect({kEveryExecution});
+  return {submitted_ - retired_, closed_ || backend_->is_down()};
 }
 
 bool Feeder::IsDelivered() {
@@ -168,7 +209,13 @@ bool Feeder::IsDelivered() {
 
 void Feeder::Cancel(uint64_t number) {
   const std::scoped_lock sending(send_mutex_);
-  if (number >= retired_) backend_->Cancel(number - first_of_backend_);
+  if (const std::scoped_lock lock(mutex_); Find(number) == nullptr) return;
+  backend_->Cancel(number - first_of_backend_);
+}
+
+void Feeder::Grant(uint64_t number, uint32_t items) {
+  const std::scoped_lock sending(send_mutex_);
+  if (number >= first_of_backend_) backend_->Grant(number - first_of_backend_, items);
 }
 
 bool Feeder::Await(Execution& execution, int output, bool fetching, Deadline deadline) {
@@ -176,8 +223,13 @@ bool Feeder::Await(Execution& execution, int output, bool fetching, Deadline dea
                    {execution.number_, &execution, output, fetching}, deadline);
 }
 
-bool Feeder::AwaitRoom(uint64_t retired, uint64_t backends, Deadline deadline) {
-  return WaitUntil([&] { return retired_ != retired || num_backends_ != backends; }, {retired},
+bool Feeder::AwaitItem(Execution& execution, Deadline deadline) {
+  return WaitUntil([&] { return execution.has_items_ || execution.finished_; },
+                   {execution.number_, &execution}, deadline);
+}
+
+bool Feeder::AwaitRoom(uint64_t retired, uint64_t openings, Deadline deadline) {
+  return WaitUntil([&] { return retired_ != retired || num_openings_ != openings; }, {retired},
                    deadline);
 }
 
@@ -221,25 +273,32 @@ bool Feeder::WaitUntil(const Done& done, Interest interest, Deadline deadline) {
 
 bool Feeder::AnyArrived(uint64_t last) const {
   for (size_t output = 0; output < next_.size(); ++output) {
-    if (backend_->Arrived(output) &&
-        (next_[output].load(std::memory_order_relaxed) <= last || followers_ != 0)) {
-      return true;
-    }
+    if (backend_->Arrived(output) && (MayCollect(output, last) || followers_ != 0)) return true;
   }
   return false;
+}
+
+// Where requests overtake each other, nothing says whose value comes next.
+bool Feeder::MayCollect(size_t output, uint64_t last) const {
+  return !signature_.is_ordered || next_[output].load(std::memory_order_relaxed) <= last;
 }
 
 void Feeder::Collect(const Interest& interest) {
   const uint64_t last = followers_ != 0 ? kEveryExecution : interest.last;
   bool collected = false;
-  for (size_t output = 0; output < next_.size(); ++output) {
-    for (uint64_t next = next_[output].load(std::memory_order_relaxed);
-         next <= last && next < submitted_.load(std::memory_order_acquire) &&
-         backend_->Arrived(output);
-         ++next) {
-      Deliver(output, backend_->Take(output), interest);
+  // Taking one output may uncover another, where they share a channel.
+  for (size_t output = 0, misses = 0; misses < next_.size();) {
+    const bool is_expected =
+        !signature_.is_ordered ||
+        next_[output].load(std::memory_order_relaxed) < submitted_.load(std::memory_order_acquire);
+    if (is_expected && MayCollect(output, last) && backend_->Arrived(output)) {
+      CollectOne(output, interest);
       collected = true;
+      misses = 0;
+    } else {
+      ++misses;
     }
+    if (++output == next_.size()) output = 0;
   }
   if (!collected) return;
   if (followers_ != 0) news_.notify_all();
@@ -251,10 +310,65 @@ void Feeder::Collect(const Interest& interest) {
   }
 }
 
-void Feeder::Deliver(size_t output, Value&& value, const Interest& interest) {
-  const uint64_t number = next_[output].load(std::memory_order_relaxed);
-  next_[output].store(number + 1, std::memory_order_relaxed);
-  ExecutionRef& execution = Inflight(number);
+void Feeder::CollectOne(size_t output, const Interest& interest) {
+  const uint64_t next = next_[output].load(std::memory_order_relaxed);
+  ResultTag tag;
+  Value value = backend_->Take(output, tag);
+  if (tag.request == kEveryRequest) [[unlikely]] {
+    return FailUnfinished(value);
+  }
+  if (signature_.is_ordered) {
+    next_[output].store(next + 1, std::memory_order_relaxed);
+    return Deliver(next, output, std::move(value), interest);
+  }
+  const uint64_t number = first_of_backend_ + tag.request;
+  tag.is_item ? DeliverItem(number, std::move(value))
+              : Deliver(number, output, std::move(value), interest);
+}
+
+void Feeder::FailUnfinished(const Value& error) {
+  const uint64_t end = submitted_;
+  while (!overtaken_.empty() || oldest_ < end) {
+    const uint64_t number = overtaken_.empty() ? oldest_.load() : overtaken_.begin()->first;
+    for (size_t output = 0; output < next_.size(); ++output)
+      Deliver(number, output, Value(error), {});
+  }
+  for (std::atomic<uint64_t>& next : next_) next = end;
+}
+
+ExecutionRef* Feeder::Find(uint64_t number) {
+  if (number >= oldest_.load(std::memory_order_relaxed)) [[likely]] {
+    return number < submitted_.load(std::memory_order_acquire) && Inflight(number)
+               ? &Inflight(number)
+               : nullptr;
+  }
+  const auto found = overtaken_.find(number);
+  return found != overtaken_.end() ? &found->second : nullptr;
+}
+
+void Feeder::SkipFinished() {
+  const uint64_t end = submitted_.load(std::memory_order_acquire);
+  uint64_t oldest = oldest_.load(std::memory_order_relaxed);
+  while (oldest < end && !Inflight(oldest)) ++oldest;
+  oldest_.store(oldest, std::memory_order_release);
+}
+
+void Feeder::DeliverItem(uint64_t number, Value&& item) {
+  const ExecutionRef* found = Find(number);
+  if (found == nullptr) return;
+  Execution& execution = **found;
+  if (execution.items_ == nullptr) execution.items_ = std::make_unique<std::deque<Value>>();
+  execution.items_->push_back(std::move(item));
+  execution.has_items_ = true;
+  ++num_items_;
+  if (signature_.keeps_news) numbers_with_news_.push_back(number);
+}
+
+void Feeder::Deliver(uint64_t number, size_t output, Value&& value, const Interest& interest) {
+  ExecutionRef* found = Find(number);
+  if (found == nullptr || (*found)->outputs()[output].arrived.load(std::memory_order_relaxed))
+    return;
+  ExecutionRef& execution = *found;
   Execution::Output& slot = execution->outputs()[output];
   const bool wanted = !execution.unique();
   // What this thread is about to take needs no accounting.
@@ -273,9 +387,11 @@ void Feeder::Deliver(size_t output, Value&& value, const Interest& interest) {
   slot.arrived.store(true, std::memory_order_release);
   if (!finished) return;
   execution->finished_.store(true, std::memory_order_release);
-  // Each output comes in order, so executions finish in order.
   execution = {};
-  retired_.store(number + 1, std::memory_order_release);
+  number >= oldest_.load(std::memory_order_relaxed) ? SkipFinished()
+                                                    : void(overtaken_.erase(number));
+  if (signature_.keeps_news) numbers_with_news_.push_back(number);
+  retired_.store(retired_.load(std::memory_order_relaxed) + 1, std::memory_order_release);
 }
 
 Deadline Feeder::CheckForLongWait() {
@@ -284,24 +400,25 @@ Deadline Feeder::CheckForLongWait() {
   return NextLongWait();
 }
 
-// A caller may wait in slices, so a stall is timed across calls, until an execution finishes.
+// A caller may wait in slices, so a stall is timed across calls, until a result comes.
 Deadline Feeder::NextLongWait() {
-  if (stall_.retired != retired_) stall_ = {retired_, Clock::now(), signature_.long_wait};
+  if (stall_.progress != progress()) stall_ = {progress(), Clock::now(), signature_.long_wait};
   return stall_.start + stall_.patience;
 }
 
 void Feeder::LogLongWaitIfDue(uint64_t last) {
   if (Clock::now() < NextLongWait()) return;
   const Clock::duration waited = std::exchange(stall_.patience, 2 * stall_.patience);
-  const auto slowest =
-      std::ranges::min_element(next_, {}, [](const auto& next) { return next.load(); });
-  if (*slowest > last || *slowest >= submitted_) return;
-  const size_t output = slowest - next_.begin();
+  const uint64_t number = overtaken_.empty() ? oldest_.load() : overtaken_.begin()->first;
+  const ExecutionRef* slowest = Find(number);
+  if (slowest == nullptr || number > last) return;
+  size_t output = 0;
+  while ((*slowest)->outputs()[output].arrived) ++output;
   const std::string awaited =
       signature_.is_actor
-          ? Inflight(*slowest)->MakerOf(output)
+          ? (*slowest)->MakerOf(output)
           : absl::StrFormat("%s of execution %d, from %s", Quote(signature_.outputs[output].name),
-                            *slowest - first_of_backend_, signature_.outputs[output].maker);
+                            number - first_of_backend_, signature_.outputs[output].maker);
   const std::string sentence =
       absl::StrFormat("%s: still waiting after %g s for %s", signature_.subject,
                       std::chrono::duration<double>(waited).count(), awaited);

@@ -7,6 +7,7 @@
 
 #include <atomic>
 #include <condition_variable>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <vector>
@@ -21,6 +22,8 @@ namespace daglane::client {
 
 // The deadline of a caller that must not wait.
 inline constexpr Deadline kAtOnce = Deadline::min();
+
+inline constexpr std::chrono::milliseconds kIdleCheck(5);
 
 // Thread-safe. Its unfinished executions keep it alive, so its owner must Close it.
 class Feeder : public std::enable_shared_from_this<Feeder> {
@@ -37,6 +40,10 @@ class Feeder : public std::enable_shared_from_this<Feeder> {
   // For an event loop that is this feeder's only user, to sleep until an output arrives.
   Waiter& waiter() { return waiter_; }
 
+  // Whether there is something to collect, either for the executions up to `last` or for another
+  // thread. It needs no lock.
+  bool AnyArrived(uint64_t last) const;
+
   // For a caller that waits in its own way. It logs a long wait, as Wait would, and says when to
   // ask again.
   Deadline CheckForLongWait();
@@ -46,10 +53,9 @@ class Feeder : public std::enable_shared_from_this<Feeder> {
 
   // Starts an execution once there is room for one, and may then move from `inputs`. Returns null
   // and sets `execution` if it did, returns null alone if the deadline came first, and otherwise
-  // returns an error value. Tasks that have not started by `expiry` are skipped. A daemon gives the
-  // `ticket` of the client that it submits for.
+  // returns an error value.
   Value Submit(std::span<Value> inputs, Deadline deadline, ExecutionRef& execution,
-               Deadline expiry = kNever, const Ticket* ticket = nullptr);
+               const Submission& submission = {});
 
   // A tensor to fill and submit as that input, or an error value.
   Value Borrow(size_t input, DType dtype, Dims shape);
@@ -57,6 +63,10 @@ class Feeder : public std::enable_shared_from_this<Feeder> {
   // Collects what has arrived, and returns a descriptor that is readable while a finished execution
   // has not been seen, and when more arrives.
   absl::StatusOr<int> ReadyFd();
+
+  // Collects what has arrived, and appends the number of each execution that has finished or got an
+  // item since the last call. The signature must have `keeps_news`.
+  void TakeNews(std::vector<uint64_t>& numbers);
 
   // Readable when more arrives, or the feeder closes.
   absl::StatusOr<DoorbellWatch> Watch() const { return DoorbellWatch::Create(waiter_.doorbell()); }
@@ -68,15 +78,26 @@ class Feeder : public std::enable_shared_from_this<Feeder> {
   // The same, except that there is merely no room until Resume. The new backend rings the same
   // doorbell.
   void Suspend(const Value& error) { Disconnect(error, /*for_good=*/false); }
+  // Suspends it if no execution is unfinished, and says whether it has. Call it every kIdleCheck
+  // until then. To make such a moment, it holds new executions back for one second in every ten.
+  // LoseReplica ends that.
+  bool TrySuspend();
   absl::Status Resume(std::unique_ptr<FeederBackend> backend);
 
   // Says whether all executions finish by the deadline. Unless `error` is null, later calls of
   // Submit get it.
   bool Drain(const Value& error, Deadline deadline);
 
-  // Returns once the executions that have been submitted so far have finished. It obeys the
-  // thread's CancellationScope.
-  absl::Status AwaitSubmitted();
+  // As the backend's.
+  void LoseReplica(Replica replica, const Value& error);
+
+  struct Load {
+    size_t unfinished;
+    // It is closed, or its actor has died and has not answered since.
+    bool is_down;
+  };
+  // It first collects what has arrived.
+  Load MeasureLoad();
 
   // Whether all that has been submitted has left this process.
   bool IsDelivered();
@@ -102,20 +123,30 @@ class Feeder : public std::enable_shared_from_this<Feeder> {
   // Requires all three mutexes, of which `lock` holds the last.
   absl::Status ChangeBackend(std::unique_ptr<FeederBackend> backend,
                              std::unique_lock<std::mutex>& lock);
+  // Requires the last two mutexes.
+  void HoldBack(bool holds_back);
   void PrepareSpare(uint64_t number);
   bool Await(Execution& execution, int output, bool fetching, Deadline deadline);
-  bool AwaitRoom(uint64_t retired, uint64_t backends, Deadline deadline);
+  bool AwaitItem(Execution& execution, Deadline deadline);
+  void Grant(uint64_t number, uint32_t items);
+  bool AwaitRoom(uint64_t retired, uint64_t openings, Deadline deadline);
   template <class Done>
   bool WaitUntil(const Done& done, Interest interest, Deadline deadline);
-  // Whether there is something to collect for this thread or another. It needs no lock.
-  bool AnyArrived(uint64_t last) const;
   Value OverBudget() const;
+  uint64_t progress() const { return retired_ + num_items_; }
 
   // These require `mutex_`.
   Deadline NextLongWait();
   void LogLongWaitIfDue(uint64_t last);
   void Collect(const Interest& interest);
-  void Deliver(size_t output, Value&& value, const Interest& interest);
+  bool MayCollect(size_t output, uint64_t last) const;
+  void CollectOne(size_t output, const Interest& interest);
+  void Deliver(uint64_t number, size_t output, Value&& value, const Interest& interest);
+  void DeliverItem(uint64_t number, Value&& item);
+  void FailUnfinished(const Value& error);
+  // Null unless it is unfinished.
+  ExecutionRef* Find(uint64_t number);
+  void SkipFinished();
 
   ExecutionRef& Inflight(uint64_t number) { return inflight_[number & (inflight_.size() - 1)]; }
 
@@ -126,29 +157,41 @@ class Feeder : public std::enable_shared_from_this<Feeder> {
   std::mutex backend_mutex_;
   std::unique_ptr<FeederBackend> backend_;
   uint64_t first_of_backend_ = 0;
-  std::atomic<uint64_t> num_backends_ = 0;
+
   std::atomic<bool> changing_backend_ = false;
 
-  // The executions from `retired_` up to `submitted_`.
+  // The executions from `oldest_` up to `submitted_`, or null for those that have finished.
   std::vector<ExecutionRef> inflight_;
+  std::atomic<uint64_t> oldest_ = 0;
   std::atomic<uint64_t> submitted_ = 0;
+  // How many have finished, and how many items they have all had.
   std::atomic<uint64_t> retired_ = 0;
+  std::atomic<uint64_t> num_items_ = 0;
+  // How often there may have come to be room though none has finished: the backend has changed, or
+  // new executions are no longer held back.
+  std::atomic<uint64_t> num_openings_ = 0;
   std::atomic<uint64_t> unfetched_bytes_ = 0;
   std::atomic<bool> closed_ = false;
 
   // Held while sending, so that a large input holds up no thread that is fetching.
   std::mutex send_mutex_;
   Value refusal_;
+  // When TrySuspend first failed, and whether it is holding new executions back.
+  std::optional<Deadline> suspension_wanted_at_;
+  bool is_holding_back_ = false;
   // The next execution, made while the last one is on its way.
   ExecutionRef spare_;
 
   // Held to change what follows. The poller reads the atomics without it.
   std::mutex mutex_;
   std::condition_variable news_;
-  // For each output, the number of the execution whose value comes next.
+  // The unfinished executions before `oldest_`, which later ones have left far behind.
+  std::map<uint64_t, ExecutionRef> overtaken_;
+  std::vector<uint64_t> numbers_with_news_;
+  // For each output of an ordered signature, the number of the execution whose value comes next.
   std::vector<std::atomic<uint64_t>> next_;
   struct {
-    uint64_t retired = ~uint64_t{0};
+    uint64_t progress = ~uint64_t{0};
     Deadline start;
     Clock::duration patience{};
   } stall_;

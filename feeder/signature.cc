@@ -26,28 +26,34 @@ absl::StatusOr<size_t> Find(const std::vector<Item>& items, std::string_view nam
                      Suggest(name, items, std::mem_fn(&Item::name)));
 }
 
-absl::Status ConformOne(const Signature::Input& input, Value& value) {
+}  // namespace
+
+absl::Status Signature::Input::Conform(Value& value) const {
+  if (!type.dtype && !type.shape) return absl::OkStatus();
   value = ExpandPackedLists(value);
   RETURN_IF_ERROR(ToStatus(value));
-  if (input.type.dtype && (value.kind() == Value::Kind::kList || ValueType::Of(value).plain)) {
-    absl::StatusOr<Tensor> tensor = TensorFromNumbers(value, input.type.dtype);
-    if (!tensor.ok()) return Within("the input " + Quote(input.name), tensor.status());
+  if (type.dtype && (value.kind() == Value::Kind::kList || ValueType::Of(value).plain)) {
+    absl::StatusOr<Tensor> tensor = TensorFromNumbers(value, type.dtype);
+    if (!tensor.ok()) return Within("the input " + Quote(name), tensor.status());
     value = *std::move(tensor);
   }
-  if (input.type.Admits(value)) return absl::OkStatus();
-  return BadArgument("the input ", Quote(input.name), " must be a tensor ", input.type.ToString(),
+  if (type.Admits(value)) return absl::OkStatus();
+  return BadArgument("the input ", Quote(name), " must be a tensor ", type.ToString(),
                      ", but it is ", DescribeValue(value), ".");
 }
 
-}  // namespace
-
 Signature Signature::Of(const v1::Plan& plan) {
   const v1::GraphOptions& options = plan.options();
-  Signature signature{.subject = plan.name().empty() ? "the graph" : "graph " + Quote(plan.name()),
-                      .max_inflight = static_cast<size_t>(options.max_inflight()),
-                      .max_unfetched_bytes = static_cast<uint64_t>(options.max_unfetched_bytes()),
-                      .long_wait = std::chrono::nanoseconds(
-                          static_cast<int64_t>(options.long_wait_seconds() * 1e9))};
+  const int max_requests = plan.has_steps() ? options.max_requests() : options.max_inflight();
+  Signature signature{
+      .subject = plan.name().empty() ? "the graph" : "graph " + Quote(plan.name()),
+      .is_ordered = !plan.is_serving(),
+      .streams = plan.has_steps(),
+      .max_inflight = static_cast<size_t>(max_requests),
+      .max_unfetched_bytes = static_cast<uint64_t>(options.max_unfetched_bytes()),
+      .max_unread_bytes = static_cast<uint64_t>(options.max_unfetched_bytes() / max_requests),
+      .long_wait =
+          std::chrono::nanoseconds(static_cast<int64_t>(options.long_wait_seconds() * 1e9))};
   for (const int input : plan.inputs()) {
     signature.inputs.push_back({plan.values(input).name(), TypeFromProto(plan.values(input))});
   }
@@ -61,6 +67,8 @@ Signature Signature::Of(const v1::Plan& plan) {
     signature.outputs.push_back(
         {plan.values(output).name(), TaskSite{task.name(), actor.name(), actor.node()}.ToString()});
   }
+  signature.outputs.resize(plan.has_steps() ? plan.steps().num_outputs()
+                                            : NumDistinctOutputs(plan));
   return signature;
 }
 
@@ -70,6 +78,7 @@ Signature Signature::OfActor(std::string_view name, std::string_view node) {
           .is_actor = true,
           .is_own_actor = IsOwnActor(name),
           .outputs = {{"result", " on node " + Printable(node)}},
+          .is_ordered = false,
           .max_inflight = kMaxInflight,
           .max_unfetched_bytes = std::numeric_limits<uint64_t>::max(),
           .long_wait = kDefaultLongWait};
@@ -111,7 +120,7 @@ absl::Status Signature::Conform(std::span<Value> values) const {
     }
     const ValueType& type = inputs[i].type;
     if ((type.dtype || type.shape) && !type.Admits(values[i]))
-      RETURN_IF_ERROR(ConformOne(inputs[i], values[i]));
+      RETURN_IF_ERROR(inputs[i].Conform(values[i]));
   }
   for (const Value& arg : values.subspan(inputs.size())) {
     if (AnyTensor(arg, IsOnGpu)) [[unlikely]] {
@@ -119,6 +128,14 @@ absl::Status Signature::Conform(std::span<Value> values) const {
     }
   }
   return absl::OkStatus();
+}
+
+int NumDistinctOutputs(const v1::Plan& plan) {
+  return plan.outputs_size() - plan.copied_outputs_size();
+}
+
+Value InputFailure(std::string_view input, ErrorCode code, const absl::Status& cause) {
+  return PackError({code, absl::StrCat("the input ", Quote(input), " failed: ", cause.message())});
 }
 
 }  // namespace daglane::client

@@ -20,6 +20,9 @@ struct Signature {
   struct Input {
     std::string name;
     ValueType type;
+
+    // As Signature::Conform.
+    absl::Status Conform(Value& value) const;
   };
 
   struct Output {
@@ -50,11 +53,26 @@ struct Signature {
   // That actor runs in this process.
   bool is_own_actor = false;
   std::vector<Output> outputs;
+  // Each output comes for the requests in the order of their submission.
+  bool is_ordered = true;
+  // A request runs as several steps.
+  bool streams = false;
+  // How many requests may be unfinished.
   size_t max_inflight = 0;
   uint64_t max_unfetched_bytes = 0;
+  // A request pauses while its unread items hold this much.
+  uint64_t max_unread_bytes = 0;
   std::chrono::nanoseconds long_wait{};
+  // The feeder's only user learns from TakeNews what has happened.
+  bool keeps_news = false;
   // Gets the sentence about each long wait. If this is null, that goes to standard error.
   std::function<void(const std::string&)> on_long_wait;
 };
+
+// The error value that is sent in place of an input.
+Value InputFailure(std::string_view input, ErrorCode code, const absl::Status& cause);
+
+// The plan's outputs after this many are other replicas' copies of earlier ones.
+int NumDistinctOutputs(const v1::Plan& plan);
 
 }  // namespace daglane::client

@@ -14,14 +14,15 @@ using Rule = Precedent::Rule;
 using Source = SubmissionOrder::Source;
 
 // It is never 0, which stands for no source.
-uint64_t RandomSourceId() { return absl::Uniform<uint64_t>(absl::BitGen()) | 1; }
+uint64_t IdOf(const Source::Options& options) {
+  if (options.route == SubmissionOrder::Route::kChannels) return options.deployment;
+  return DaemonFedSource(options.instance, absl::Uniform<uint32_t>(absl::BitGen()));
+}
 
 }  // namespace
 
 Source::Source(std::shared_ptr<SubmissionOrder> order, Options options)
-    : order_(std::move(order)),
-      options_(std::move(options)),
-      id_(options_.route == Route::kChannels ? options_.deployment : RandomSourceId()) {
+    : order_(std::move(order)), options_(std::move(options)), id_(IdOf(options_)) {
   for (int32_t position = 0; const std::string& actor : options_.actors)
     positions_.emplace(actor, position++);
   if (!is_binding()) return;
@@ -30,7 +31,7 @@ Source::Source(std::shared_ptr<SubmissionOrder> order, Options options)
 }
 
 Source::~Source() {
-  Finish(std::numeric_limits<uint64_t>::max() - *finished_, /*failed=*/false);
+  Finish(std::numeric_limits<uint64_t>::max() - progress_->finished, /*failed=*/false);
   const std::scoped_lock lock(order_->mutex_);
   std::erase(order_->graphs_, this);
   std::erase(order_->calls_, this);
@@ -45,8 +46,8 @@ void Source::Enlist() {
 SubmissionOrder::Turn Source::Submit() {
   const std::scoped_lock lock(order_->mutex_);
   Turn turn{.ticket = {.source = id_, .number = submitted_ + 1}};
-  // A graph's executions run in order, so each inherits the precedents of the one before.
-  if (options_.route != Route::kChannels || order_->latest_ != this) {
+  // A plain graph's executions run in order, so each inherits the precedents of the one before.
+  if (options_.route != Route::kChannels || options_.is_serving || order_->latest_ != this) {
     auto unlist_if_idle = [](Source* source) {
       source->is_listed_ = source->is_binding() || !source->is_idle();
       return !source->is_listed_;
@@ -66,17 +67,26 @@ SubmissionOrder::Turn Source::Submit() {
       for (Source* earlier : order_->calls_) FollowCalls(*earlier, at_gate, turn);
     }
   }
+  if (options_.route == Route::kCalls && !turn.gate.is_empty()) {
+    CountReleased();
+    gated_calls_.push_back({turn.ticket.number, turn.gate});
+  }
   submitted_.store(turn.ticket.number, std::memory_order_relaxed);
   Enlist();
   order_->latest_.store(this, std::memory_order_release);
   return turn;
 }
 
+uint64_t Source::CountReleased() {
+  while (!gated_calls_.empty() && gated_calls_.front().gate.is_open()) gated_calls_.pop_front();
+  return gated_calls_.empty() ? submitted_.load() : gated_calls_.front().number - 1;
+}
+
 Ticket Source::Join() {
   const std::scoped_lock lock(order_->mutex_);
   Ticket ticket{.source = id_, .number = Ticket::kJoin};
   for (const Source* earlier : order_->graphs_) {
-    if (earlier != this && earlier->takes_turns())
+    if (earlier != this && earlier->has_joined_)
       ticket.precedents.push_back(
           {.source = earlier->id_, .count = earlier->submitted_, .rule = Rule::kAfterRanks});
   }
@@ -89,17 +99,19 @@ void Source::FollowGraph(Source& earlier, Turn& turn) const {
   auto add = [&](int32_t actor, Rule rule) {
     turn.ticket.precedents.push_back({earlier.id_, earlier.submitted_, actor, rule});
   };
-  if (takes_turns() && earlier.takes_turns()) add(Precedent::kEveryActor, Rule::kAfterRanks);
+  if (has_joined_ && earlier.has_joined_) add(Precedent::kEveryActor, Rule::kAfterRanks);
   const std::optional<int32_t> actor = SharedActor(earlier);
   if (!actor) return;
   const bool is_call = options_.route == Route::kCalls;
   const bool must_wait = earlier.is_strict() && (is_call || is_binding());
-  if (earlier.is_fed_by_daemon()) {
-    if (must_wait && !earlier.is_idle()) AwaitAtGate(earlier, turn.gate);
+  if (must_wait && earlier.is_fed_by_daemon()) {
+    if (!earlier.is_idle()) AwaitAtGate(earlier, {.count = earlier.submitted_}, turn.gate);
   } else if (must_wait && !is_fed_by_daemon()) {
     add(*actor, Rule::kAfterExecutions);
-  } else if (!earlier.is_idle() && !is_fed_by_daemon()) {
-    const bool logs = is_call && earlier.options_.order == v1::GraphOptions::ORDER_UNSPECIFIED;
+  } else if (!earlier.is_idle() && options_.route != Route::kPublished) {
+    // The log line advises `order: client`, which a graph with replicas cannot have.
+    const bool logs = is_call && earlier.options_.order == v1::GraphOptions::ORDER_UNSPECIFIED &&
+                      !earlier.options_.has_replicas;
     add(*actor, logs ? Rule::kOldestFirstOrLog : Rule::kOldestFirst);
   }
 }
@@ -107,17 +119,21 @@ void Source::FollowGraph(Source& earlier, Turn& turn) const {
 void Source::FollowCalls(Source& earlier, bool at_gate, Turn& turn) const {
   const std::optional<int32_t> actor = SharedActor(earlier);
   if (!actor) return;
-  if (at_gate) return AwaitAtGate(earlier, turn.gate);
   earlier.promised_ = earlier.submitted_;
-  turn.ticket.precedents.push_back({earlier.id_, earlier.promised_, *actor, Rule::kAfterCalls});
+  const Precedent calls{
+      earlier.id_, earlier.promised_, *actor,
+      options_.route == Route::kPublished ? Rule::kAfterCallsOrSkip : Rule::kAfterCalls};
+  if (!at_gate) return turn.ticket.precedents.push_back(calls);
+  AwaitAtGate(earlier, calls, turn.gate);
+  if (order_->on_gated_ != nullptr && !std::exchange(order_->expects_release_, true))
+    order_->on_gated_();
 }
 
-void Source::AwaitAtGate(Source& earlier, Gate& gate) const {
-  const uint64_t count = earlier.submitted_;
-  earlier.waiters_.push_back({count, options_.on_released});
+void Source::AwaitAtGate(Source& earlier, Precedent precedent, Gate& gate) const {
+  earlier.waiters_.push_back({precedent.count, Clock::now(), options_.on_released});
   // Whoever holds the gate looks at it after this, so either that or Finish sees the other's store.
   earlier.is_awaited_ = true;
-  gate.Require(earlier.finished_, count);
+  gate.Require(earlier.progress_, precedent);
   if (earlier.options_.on_awaited != nullptr) earlier.options_.on_awaited();
 }
 
@@ -134,7 +150,7 @@ std::optional<int32_t> Source::SharedActor(const Source& other) const {
 }
 
 void Source::Finish(uint64_t count, bool failed) {
-  const uint64_t total = *finished_ += count;
+  const uint64_t total = progress_->finished += count;
   if (!failed && !is_awaited_) return;
   std::unique_lock lock(order_->mutex_);
   const bool is_lost = failed && fenced_ < promised_;
@@ -149,6 +165,43 @@ void Source::Finish(uint64_t count, bool failed) {
   for (const Waiter& waiter : released) {
     if (waiter.on_released != nullptr) waiter.on_released();
   }
+}
+
+bool SubmissionOrder::ReleaseOverdue(Deadline now) {
+  struct Late {
+    std::shared_ptr<Gate::Progress> progress;
+    std::function<Outflow()> outflow;
+    uint64_t released;
+    std::vector<Source::Waiter> waiters;
+  };
+  std::vector<Late> late;
+  std::unique_lock lock(mutex_);
+  for (Source* calls : calls_) {
+    Late each{calls->progress_, calls->options_.outflow, calls->CountReleased()};
+    std::ranges::copy_if(
+        calls->waiters_, std::back_inserter(each.waiters),
+        [&](const Source::Waiter& waiter) { return waiter.count > each.progress->overdue; });
+    if (!each.waiters.empty()) late.push_back(std::move(each));
+  }
+  expects_release_ = !late.empty();
+  lock.unlock();
+  for (const Late& each : late) {
+    if (each.outflow == nullptr) continue;
+    const Outflow outflow = each.outflow();
+    Gate::Progress& progress = *each.progress;
+    if (std::exchange(progress.written, outflow.written) != outflow.written)
+      progress.written_since = now;
+    for (const Source::Waiter& waiter : each.waiters) {
+      const Deadline overdue_at =
+          outflow.is_delivered
+              ? waiter.since + kGatePatience
+              : std::max(waiter.since, progress.written_since) + kBlockedCallPatience;
+      if (overdue_at > now || waiter.count > each.released) continue;
+      progress.overdue = std::max(progress.overdue.load(), waiter.count);
+      if (waiter.on_released != nullptr) waiter.on_released();
+    }
+  }
+  return !late.empty();
 }
 
 absl::Status SubmissionOrder::CheckCompatible(const Source::Options& graph,

@@ -6,6 +6,8 @@
 #include "core/base/status.h"
 #include "scheduler/passes/passes.h"
 #include "scheduler/validate/check_fields.h"
+#include "scheduler/validate/expand_replicas.h"
+#include "scheduler/validate/resolve_names.h"
 #include "scheduler/validate/validate.h"
 #include "scheduler/verify/verify.h"
 
@@ -19,17 +21,19 @@ struct Pass {
   absl::Status (*verify)(const v1::Plan&);
 };
 
-std::array<Pass, 11> Passes() {
+std::array<Pass, 13> Passes() {
   return {{
       {"place actors", PlaceActors, VerifyPlacement},
       {"shard", Shard, VerifyShardings},
       {"place ops", PlaceOps, nullptr},
       {"build reduction trees", BuildReductionTrees, nullptr},
+      {"plan serving", PlanServing, nullptr},
       {"fuse", Fuse, nullptr},
       {"lower to plan", LowerToPlan, VerifyLowering},
       {"resolve transports", ResolveTransports, VerifyEdges},
       {"assign channels", AssignChannels, VerifyChannels},
       {"form groups", FormGroups, VerifyGroups},
+      {"check serving ranks", CheckServingRanks, nullptr},
       {"schedule", Schedule, VerifyPrograms},
       {"size channels", SizeChannels, VerifySizes},
   }};
@@ -39,7 +43,10 @@ std::array<Pass, 11> Passes() {
 
 absl::StatusOr<v1::Plan> Compile(const v1::GraphDef& def, const Environment& environment) {
   RETURN_IF_ERROR(CheckCluster(environment.cluster));
-  ASSIGN_OR_RETURN(ValidatedGraph graph, Validate(def, environment));
+  ASSIGN_OR_RETURN(const std::optional<v1::GraphDef> expanded, ExpandReplicas(def, environment));
+  // Its author cannot name what the expansion has added.
+  if (expanded) RETURN_IF_ERROR(ResolveNames(def).status());
+  ASSIGN_OR_RETURN(ValidatedGraph graph, Validate(expanded ? *expanded : def, environment));
   v1::Plan plan;
   for (const Pass& pass : Passes()) {
     RETURN_IF_ERROR(pass.run(graph, environment, plan));

@@ -14,7 +14,9 @@ absl::Status WriteTicketed(ChannelWriter& writer, Value value, const Value& tick
 void WriteError(ChannelWriter& writer, const Value& error, const Value& ticket) {
   if (WriteWithTicket(writer, Value(error), ticket).ok()) return;
   const ErrorInfo info = UnpackError(error);
-  CHECK_OK(writer.Write(PackError({.code = info.code, .message = info.message.substr(0, 120)})));
+  const Value shorter = PackError({.code = info.code, .message = info.message.substr(0, 120)});
+  // A ticket may need a slot, whereas the short error alone never does.
+  if (!WriteWithTicket(writer, Value(shorter), ticket).ok()) CHECK_OK(writer.Write(shorter));
 }
 
 Value BorrowOrAllocate(ChannelWriter* writer, DType dtype, Dims shape) {

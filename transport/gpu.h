@@ -11,7 +11,8 @@
 
 namespace daglane {
 
-// It lives until the process ends. One thread uses it; any may drop its tensors.
+// It lives until the process ends. One thread uses it, but any may allocate, copy, or drop its
+// tensors.
 class Gpu {
  public:
   virtual ~Gpu() = default;

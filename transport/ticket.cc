@@ -35,7 +35,9 @@ void Ticket::AppendTo(std::string& bytes) const {
 }
 
 Value Ticket::ToValue() const {
-  std::string bytes;
+  // Every execution of a published graph has a ticket, so the buffer is kept.
+  thread_local std::string bytes;
+  bytes.clear();
   AppendTo(bytes);
   return WithPythonType(Value::Bytes(bytes), PythonType::kTicket);
 }

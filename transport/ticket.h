@@ -11,8 +11,10 @@
 #include <daglane/value.h>
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
 
 #include "absl/container/inlined_vector.h"
 #include "absl/status/statusor.h"
@@ -24,6 +26,9 @@ struct Precedent {
   enum class Rule : uint32_t {
     // Wait until the actor has finished those calls.
     kAfterCalls,
+    // The same, in a graph that other clients share. If the calls stop coming, their client has
+    // stalled or died, and the actor skips the execution so that the others can go on.
+    kAfterCallsOrSkip,
     // Wait until the actor has finished those executions, or the graph has ended.
     kAfterExecutions,
     // The same, but only on an actor that has a rank in both graphs. The ranks of the other graph
@@ -33,8 +38,12 @@ struct Precedent {
     kOldestFirst,
     // The same, and log the first call that overtakes one of them.
     kOldestFirstOrLog,
+    // Do not wait. A daemon feeds this execution's graph, and to its client it is that submission.
+    kIdentity,
   };
   static constexpr int32_t kEveryActor = -1;
+
+  bool awaits_calls() const { return rule == Rule::kAfterCalls || rule == Rule::kAfterCallsOrSkip; }
 
   uint64_t source = 0;
   uint64_t count = 0;
@@ -44,6 +53,17 @@ struct Precedent {
 };
 
 using Precedents = absl::InlinedVector<Precedent, 2>;
+
+// A client's source for a graph that a daemon feeds, or for its calls to an actor, has the instance
+// of that graph or actor in its low half, and a random number other than 0 in its high half. Other
+// graphs' sources have only a low half.
+constexpr uint64_t DaemonFedSource(uint32_t instance, uint32_t random) {
+  return (uint64_t{random | 1} << 32) | instance;
+}
+constexpr std::optional<uint32_t> InstanceOfSource(uint64_t source) {
+  return std::in_range<uint32_t>(source) ? std::nullopt
+                                         : std::optional(static_cast<uint32_t>(source));
+}
 
 struct Ticket {
   // The number of the turn in which a graph's ranks join their communicators.
@@ -55,7 +75,8 @@ struct Ticket {
   // For WithTicket. It may throw std::bad_alloc.
   Value ToValue() const;
 
-  // A graph's is the number of its deployment. It is 0 for a caller that keeps no order.
+  // That of a graph's own feeder is the number of its deployment. It is 0 for a caller that keeps
+  // no order.
   uint64_t source = 0;
   // Counted from 1.
   uint64_t number = 0;

@@ -51,6 +51,11 @@ class RunQueue {
   // A program that waits for a GPU never counts as idle.
   bool AwaitsGpu() const { return AnyActive(&Program::AwaitsGpu); }
 
+  // Has another program go first from now on.
+  void Rotate() {
+    if (!active_.empty()) std::ranges::rotate(active_, active_.begin() + 1);
+  }
+
   // Gives each active program a turn.
   void Advance() {
     if (programs_.size() <= kFew && idle_.empty()) [[likely]] {

@@ -16,7 +16,8 @@
 #include "worker/calls/call_server.h"
 #include "worker/control/command_queue.h"
 #include "worker/gpu/nvidia_folders.h"
-#include "worker/program/program.h"
+#include "worker/program/dataflow_program.h"
+#include "worker/program/sequential_program.h"
 #include "worker/run_queue.h"
 
 namespace daglane::worker {
@@ -43,26 +44,44 @@ class Worker {
  public:
   Worker(WorkerContext context, std::string name)
       : context_(std::move(context)), calls_(context_, std::move(name)) {}
+  Worker(const Worker&) = delete;
+  Worker& operator=(const Worker&) = delete;
+
+  ~Worker() {
+    if (context_.actor != nullptr) context_.actor->Interrupt();
+  }
 
   absl::Status Construct(const ActorLoader& load, const internal::Construct& request) {
     RETURN_IF_ERROR(PinToCpus(request));
     ASSIGN_OR_RETURN(context_.actor, load(request, context_.gpu));
+    const int limit = request.def().has_max_concurrency() ? request.def().max_concurrency()
+                                                          : context_.actor->DefaultConcurrency();
+    // A class that merely has an async method somewhere may rely on its others running one at a
+    // time.
+    if (limit > 1)
+      context_.runner = std::make_unique<JobRunner>(limit, request.def().has_max_concurrency(),
+                                                    context_.waiter.doorbell());
     return absl::OkStatus();
   }
 
   void Serve() {
     CommandQueue& commands = context_.commands;
+    JobRunner* const runner = context_.runner.get();
+    auto can_reap = [&] { return runner != nullptr && runner->CanReap(); };
     auto probably_has_work = [&] {
       return programs_.ProbablyRunnable() || (calls_.has_callers() && calls_.ProbablyRunnable()) ||
-             commands.pending();
+             commands.pending() || can_reap();
     };
-    auto has_work = [&] { return programs_.Runnable() || calls_.Runnable() || commands.pending(); };
+    auto has_work = [&] {
+      return programs_.Runnable() || calls_.Runnable() || commands.pending() || can_reap();
+    };
     while (true) {
       if (context_.gpu_monitor != nullptr && programs_.AwaitsGpu()) {
         context_.waiter.Poll(has_work);
       } else {
-        context_.waiter.Wait(probably_has_work, has_work, kNever);
+        context_.waiter.Wait(probably_has_work, has_work, NextAlarm());
       }
+      if (can_reap()) Reap(*runner);
       // An execution that was sent before a command gets its turn first, even in an idle graph.
       const bool has_command = commands.pending();
       if (!has_command || programs_.Runnable()) programs_.Advance();
@@ -79,6 +98,36 @@ class Worker {
   }
 
  private:
+  // Whoever goes first gets the room that this makes, so the calls and the programs take turns.
+  void Reap(JobRunner& runner) {
+    runner.Reap();
+    if (++num_reaps_ % 2 != 0) return programs_.Rotate();
+    if (calls_.has_callers() && !context_.commands.pending()) calls_.Advance();
+  }
+
+  // Whoever set an alarm that has passed is runnable, which a wait finds out before it sleeps.
+  Deadline NextAlarm() {
+    std::set<Deadline>& alarms = context_.alarms;
+    if (!alarms.empty()) alarms.erase(alarms.begin(), alarms.upper_bound(Clock::now()));
+    ExecutionOrder& order = context_.execution_order;
+    return std::min(alarms.empty() ? kNever : *alarms.begin(),
+                    order.expects_calls() ? order.LookForCalls(Clock::now()) : kNever);
+  }
+
+  absl::StatusOr<std::unique_ptr<Program>> OpenProgram(internal::Install install,
+                                                       std::vector<UniqueFd> fds) {
+    std::unique_ptr<Program> program;
+    if (DataflowProgram::IsNeededFor(install, context_)) {
+      program = std::make_unique<DataflowProgram>(std::move(install), context_);
+    } else {
+      program = std::make_unique<SequentialProgram>(std::move(install), context_);
+    }
+    for (const std::unique_ptr<Program>& other : programs_.programs())
+      RETURN_IF_ERROR(program->CheckCanShareActor(*other));
+    RETURN_IF_ERROR(program->Open(std::move(fds)));
+    return program;
+  }
+
   absl::StatusOr<Value> HandleCommand(ReceivedCommand received) {
     internal::Command& command = received.command;
     if (IsError(received.value)) return received.value;
@@ -92,8 +141,7 @@ class Worker {
     }
     if (command.has_install()) {
       ASSIGN_OR_RETURN(std::unique_ptr<Program> program,
-                       Program::Create(std::move(*command.mutable_install()),
-                                       std::move(received.fds), context_));
+                       OpenProgram(std::move(*command.mutable_install()), std::move(received.fds)));
       Program& added = programs_.Add(std::move(program));
       RETURN_IF_ERROR(WakeOnSockets());
       return added.Invite();
@@ -118,6 +166,7 @@ class Worker {
 
   WorkerContext context_;
   CallServer calls_;
+  uint64_t num_reaps_ = 0;
   RunQueue<Program> programs_;
 };
 

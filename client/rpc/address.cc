@@ -12,6 +12,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/strip.h"
+#include "core/base/environment.h"
 #include "core/base/status.h"
 #include "core/base/text.h"
 
@@ -60,11 +61,6 @@ std::optional<Address> ParseHostAndPort(std::string_view text) {
 }
 
 }  // namespace
-
-std::string FromEnvironment(const char* name) {
-  const char* value = std::getenv(name);
-  return value == nullptr ? "" : value;
-}
 
 absl::Status MakeOwnFolder(const std::string& folder) {
   struct stat facts{};

@@ -12,9 +12,6 @@ namespace daglane::client {
 // The address of the socket on which `daglaned` listens unless it is told otherwise.
 inline constexpr std::string_view kDefaultAddress = "default";
 
-// The environment variable's value, or empty.
-std::string FromEnvironment(const char* name);
-
 // Makes the folder if need be, and checks that nobody else can have put anything there.
 absl::Status MakeOwnFolder(const std::string& folder);
 

@@ -5,6 +5,7 @@
 
 #include "absl/base/thread_annotations.h"
 #include "absl/synchronization/mutex.h"
+#include "client/rpc/heartbeat.h"
 #include "client/rpc/write_queue.h"
 
 namespace daglane::rpc {
@@ -16,18 +17,19 @@ using grpc::ByteBuffer;
 // with the mutex held.
 class Reactor final : public ClientCall, private grpc::ClientBidiReactor<ByteBuffer, ByteBuffer> {
  public:
-  Reactor(client::Connection connection, Handlers handlers)
-      : connection_(std::move(connection)), handlers_(std::move(handlers)) {}
+  Reactor(client::Connection connection, Lane lane, Handlers handlers)
+      : connection_(std::move(connection)), lane_(lane), handlers_(std::move(handlers)) {}
 
   void Begin(std::shared_ptr<Reactor> self, const char* path, TimeLimit limit) {
     self_ = std::move(self);
     connection_.Prepare(context_);
     if (limit) context_.set_deadline(std::chrono::system_clock::now() + *limit);
-    grpc::GenericStubCallback(connection_.channel())
+    grpc::GenericStubCallback(connection_.channel(lane_))
         .PrepareBidiStreamingCall(&context_, path, {}, this);
     // The hold lets other threads start writes until the last read has failed.
     AddHold();
     StartRead(&received_);
+    if (is_watched()) connection_.heartbeat()->Add(connection_, self_);
     StartCall();
   }
 
@@ -50,7 +52,16 @@ class Reactor final : public ClientCall, private grpc::ClientBidiReactor<ByteBuf
 
   void Cancel() override { context_.TryCancel(); }
 
+  void Fail(const absl::Status& cause) override {
+    const absl::MutexLock lock(mutex_);
+    fault_.Update(cause);
+    is_over_ = true;
+    context_.TryCancel();
+  }
+
  private:
+  bool is_watched() const { return lane_ == Lane::kMain && connection_.heartbeat() != nullptr; }
+
   void OnWriteDone(bool ok) override {
     absl::ReleasableMutexLock lock(mutex_);
     is_over_ |= !ok;
@@ -83,18 +94,18 @@ class Reactor final : public ClientCall, private grpc::ClientBidiReactor<ByteBuf
     absl::ReleasableMutexLock lock(mutex_);
     const absl::Status result = fault_.ok() ? connection_.Convert(status, context_) : fault_;
     lock.Release();
+    if (is_watched()) connection_.heartbeat()->Remove(this);
+    if (lane_ == Lane::kPings && status.error_code() == grpc::UNAVAILABLE)
+      connection_.RenewMainChannel();
     std::exchange(handlers_, {}).on_end(result);
   }
 
-  // Ends the call for a reason of this side's.
   void Fail(const grpc::Status& cause) {
-    const absl::MutexLock lock(mutex_);
-    fault_.Update({static_cast<absl::StatusCode>(cause.error_code()), cause.error_message()});
-    is_over_ = true;
-    context_.TryCancel();
+    Fail(absl::Status(static_cast<absl::StatusCode>(cause.error_code()), cause.error_message()));
   }
 
   const client::Connection connection_;
+  const Lane lane_;
   grpc::ClientContext context_;
   // Only the reactions use these three.
   Handlers handlers_;
@@ -111,9 +122,9 @@ class Reactor final : public ClientCall, private grpc::ClientBidiReactor<ByteBuf
 }  // namespace
 
 std::shared_ptr<ClientCall> ClientCall::Start(const client::Connection& connection,
-                                              const char* path, TimeLimit limit,
+                                              const char* path, Lane lane, TimeLimit limit,
                                               Handlers handlers) {
-  auto call = std::make_shared<Reactor>(connection, std::move(handlers));
+  auto call = std::make_shared<Reactor>(connection, lane, std::move(handlers));
   call->Begin(call, path, limit);
   return call;
 }

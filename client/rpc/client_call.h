@@ -31,7 +31,7 @@ class ClientCall {
     auto typed = [on_response = std::move(on_response)](Message& response) mutable {
       on_response(std::move(static_cast<Response&>(response)));
     };
-    return Start(connection, method.path, limit,
+    return Start(connection, method.path, method.lane, limit,
                  {std::make_unique<Response>(), std::move(typed), std::move(on_end)});
   }
 
@@ -43,6 +43,8 @@ class ClientCall {
   // Tells the daemon that nothing follows what has been written.
   virtual void WritesDone() = 0;
   virtual void Cancel() = 0;
+  // The same, and `cause` is then its status.
+  virtual void Fail(const absl::Status& cause) = 0;
 
  protected:
   struct Handlers {
@@ -54,7 +56,7 @@ class ClientCall {
 
  private:
   static std::shared_ptr<ClientCall> Start(const client::Connection& connection, const char* path,
-                                           TimeLimit limit, Handlers handlers);
+                                           Lane lane, TimeLimit limit, Handlers handlers);
 };
 
 }  // namespace daglane::rpc

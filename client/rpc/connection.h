@@ -1,4 +1,4 @@
-// A gRPC channel to one daemon, and what every call on it must carry.
+// The gRPC channels to one daemon, and what every call on them must carry.
 #pragma once
 
 #include <chrono>
@@ -7,6 +7,7 @@
 
 #include "client/rpc/address.h"
 #include "client/rpc/credentials.h"
+#include "client/rpc/methods.h"
 #include "core/base/limits.h"
 
 namespace grpc {
@@ -21,12 +22,15 @@ namespace daglane::client {
 inline constexpr const char* kTokenKey = "authorization";
 inline constexpr std::string_view kTokenPrefix = "Bearer ";
 inline constexpr const char* kPeerKey = "daglane-peer";
+inline constexpr const char* kCallerKey = "daglane-caller";
 inline constexpr const char* kAnsweredKey = "daglane-answered";
 
 // From DAGLANE_PEER_TIMEOUT unless `seconds` is given, or else the default.
 absl::StatusOr<std::chrono::milliseconds> PeerTimeout(std::string seconds = "");
 
-// How both ends of a TCP connection notice within `timeout` that the other has fallen silent.
+// How both ends of a TCP connection notice that the other has fallen silent. On the lane for pings,
+// that takes at most `timeout`. On the main lane, a ping may wait behind megabytes of a value, so
+// it takes far longer unless the link itself is cut.
 struct Keepalive {
   explicit Keepalive(std::chrono::milliseconds timeout)
       : interval_ms(static_cast<int>(timeout.count() * 3 / 10)),
@@ -34,10 +38,11 @@ struct Keepalive {
 
   // Calls `set(name, value)` for each of gRPC's arguments.
   template <class Set>
-  void Apply(const Set& set) const {
+  void Apply(rpc::Lane lane, const Set& set) const {
     set("grpc.keepalive_time_ms", interval_ms);
+    // gRPC gives this to the kernel, as the time for which sent data may go unacknowledged.
     set("grpc.keepalive_timeout_ms", answer_ms);
-    set("grpc.http2.ping_timeout_ms", answer_ms);
+    set("grpc.http2.ping_timeout_ms", lane == rpc::Lane::kPings ? answer_ms : 24 * answer_ms);
   }
 
   int total_ms() const { return interval_ms + answer_ms; }
@@ -46,7 +51,9 @@ struct Keepalive {
   int answer_ms;
 };
 
-// Copies share the channel.
+class Heartbeat;
+
+// Copies share the channels. Thread-safe.
 class Connection {
  public:
   struct Options {
@@ -64,7 +71,13 @@ class Connection {
   static absl::StatusOr<Connection> To(std::string_view address, const CredentialFiles& files);
 
   const Address& address() const { return address_; }
-  const std::shared_ptr<grpc::Channel>& channel() const { return channel_; }
+  std::shared_ptr<grpc::Channel> channel(rpc::Lane lane) const;
+  // Null unless the daemon is reached over TCP.
+  const std::shared_ptr<Heartbeat>& heartbeat() const { return heartbeat_; }
+
+  // Has later calls on the main lane connect anew, since its connection may be as dead as the
+  // other.
+  void RenewMainChannel() const;
 
   // The same, whose errors name that node.
   Connection ToNode(std::string_view node) const;
@@ -76,11 +89,13 @@ class Connection {
   // For a call that has finished.
   absl::Status Convert(const grpc::Status& status, const grpc::ClientContext& context) const;
   // The error for a stream that has ended, with that status, while its caller still needed it.
-  absl::Status StreamEnded(const absl::Status& status) const {
-    return status.ok() ? Gone("it ended the stream") : status;
-  }
+  absl::Status StreamEnded(const absl::Status& status) const;
+  // From then on, the error for a daemon that has gone says how to connect again.
+  void NoteSession() const;
 
  private:
+  struct Channels;
+
   // The error for a daemon that gave no answer.
   absl::Status Gone(std::string_view detail) const;
 
@@ -89,7 +104,8 @@ class Connection {
   std::string subject_;
   std::string authorization_;
   bool is_peer_;
-  std::shared_ptr<grpc::Channel> channel_;
+  std::shared_ptr<Channels> channels_;
+  std::shared_ptr<Heartbeat> heartbeat_;
 };
 
 }  // namespace daglane::client

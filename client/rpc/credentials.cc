@@ -5,6 +5,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "client/rpc/address.h"
+#include "core/base/environment.h"
 #include "core/base/file.h"
 #include "core/base/status.h"
 #include "core/base/text.h"
@@ -19,6 +20,8 @@ absl::Status Unusable(std::string_view what, std::string_view path, std::string_
   return BadArgument("cannot use the ", what, " file ", Quote(path), ": ", why, ".");
 }
 
+}  // namespace
+
 absl::StatusOr<std::string> ReadToken(const std::string& path) {
   const absl::StatusOr<std::string> text = ReadFile(path, kLongestToken);
   if (!text.ok()) return Unusable("token", path, text.status().message());
@@ -31,8 +34,6 @@ absl::StatusOr<std::string> ReadToken(const std::string& path) {
   }
   return std::string(token);
 }
-
-}  // namespace
 
 CredentialFiles CredentialFiles::WithDefaults() const {
   return {token.empty() ? FromEnvironment("DAGLANE_TOKEN_FILE") : token,

@@ -25,6 +25,8 @@ struct Credentials {
   std::string tls_ca;
 };
 
+absl::StatusOr<std::string> ReadToken(const std::string& path);
+
 // `what` is for errors: "certificate".
 absl::StatusOr<std::string> ReadPem(const std::string& path, std::string_view what);
 

@@ -7,13 +7,6 @@ namespace {
 
 constexpr std::chrono::milliseconds kUnresponsiveAfter(500);
 
-template <class Request>
-Request Named(std::string_view name) {
-  Request request;
-  request.set_name(ToUtf8(name));
-  return request;
-}
-
 template <class Request, class Response>
 absl::StatusOr<Response> Call(const Connection& connection, rpc::Method<Request, Response> method,
                               const Request& request, rpc::TimeLimit limit = rpc::kCallLimit) {
@@ -61,17 +54,20 @@ absl::StatusOr<v1::ListResponse> DaemonStub::List(bool stats) const {
 }
 
 absl::StatusOr<v1::DescribeResponse> DaemonStub::Describe(std::string_view name) const {
-  return Call(connection_, rpc::kDescribe, Named<v1::DescribeRequest>(name));
+  v1::DescribeRequest request;
+  request.set_name(ToUtf8(name));
+  return Call(connection_, rpc::kDescribe, request);
 }
 
-absl::StatusOr<v1::GetLogsResponse> DaemonStub::GetLogs(std::string_view name) const {
-  return Call(connection_, rpc::kGetLogs, Named<v1::GetLogsRequest>(name));
+absl::StatusOr<v1::GetLogsResponse> DaemonStub::GetLogs(const v1::GetLogsRequest& request) const {
+  return Call(connection_, rpc::kGetLogs, request);
 }
 
-absl::StatusOr<v1::TraceResponse> DaemonStub::Trace(const Target& graph, uint32_t tracer,
-                                                    bool stop) const {
+absl::StatusOr<v1::TraceResponse> DaemonStub::Trace(const Target& graph, uint32_t version,
+                                                    uint32_t tracer, bool stop) const {
   auto request = graph.In<v1::TraceRequest>();
   request.set_tracer(tracer);
+  request.set_version(version);
   request.set_stop(stop);
   return Call(connection_, rpc::kTrace, request);
 }

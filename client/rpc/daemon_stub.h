@@ -38,6 +38,13 @@ struct Target {
   std::string node;
 };
 
+// The error for a graph or an actor that its daemon has yet to restore from its state folder.
+inline absl::Status NotRestored(std::string_view noun, std::string_view name,
+                                std::string_view holdup) {
+  return absl::UnavailableError(absl::StrCat(noun, " ", Quote(name), " has yet to be restored",
+                                             holdup.empty() ? "." : ": ", holdup));
+}
+
 // Thread-safe. Every call has a time limit, and obeys the thread's CancellationScope.
 class DaemonStub {
  public:
@@ -51,8 +58,9 @@ class DaemonStub {
   absl::StatusOr<v1::ActorInfo> CreateActor(const v1::CreateActorRequest& request) const;
   absl::StatusOr<v1::ListResponse> List(bool stats = false) const;
   absl::StatusOr<v1::DescribeResponse> Describe(std::string_view name) const;
-  absl::StatusOr<v1::GetLogsResponse> GetLogs(std::string_view name) const;
-  absl::StatusOr<v1::TraceResponse> Trace(const Target& graph, uint32_t tracer, bool stop) const;
+  absl::StatusOr<v1::GetLogsResponse> GetLogs(const v1::GetLogsRequest& request) const;
+  absl::StatusOr<v1::TraceResponse> Trace(const Target& graph, uint32_t version, uint32_t tracer,
+                                          bool stop) const;
   absl::StatusOr<v1::Cluster> GetCluster() const;
   absl::Status Ping(std::chrono::milliseconds limit) const;
 

@@ -15,6 +15,8 @@
 #include "client/rpc/address.h"
 #include "client/rpc/chunked_payload.h"
 #include "core/base/cancellation.h"
+#include "core/base/code_reference.h"
+#include "core/base/environment.h"
 #include "core/base/file.h"
 #include "core/base/text.h"
 
@@ -92,6 +94,12 @@ std::string NormalPath(const fs::path& path) {
   return normal.has_filename() ? normal : normal.parent_path();
 }
 
+fs::path CodeFile(const v1::ActorDef& actor) {
+  const std::string_view file =
+      SplitCodeReference(actor.has_cpp() ? actor.cpp() : actor.python()).file;
+  return file.starts_with('/') ? file : "";
+}
+
 FileManifest::FileManifest() {
   for (const std::string_view folder :
        absl::StrSplit(FromEnvironment("DAGLANE_SHARED_FOLDERS"), ':'))
@@ -146,9 +154,17 @@ absl::Status FileManifest::Walk(const fs::path& folder, Contents contents, bool 
   return absl::OkStatus();
 }
 
-bool FileManifest::Covers(const fs::path& path) const {
-  const std::string normal = NormalPath(path);
-  return files_.contains(normal) || folders_.contains(normal);
+absl::Status FileManifest::AddFilesOf(const v1::ActorDef& actor) {
+  const v1::RuntimeEnv& env = actor.runtime_env();
+  AddFile(CodeFile(actor));
+  // A script can import its neighbours.
+  if (actor.has_python())
+    RETURN_IF_ERROR(AddFolder(CodeFile(actor).parent_path(), Contents::kPythonSources));
+  for (const std::string& folder : env.sources())
+    RETURN_IF_ERROR(AddFolder(folder, Contents::kPythonSources));
+  if (std::ranges::count(env.sources(), NormalPath(env.working_dir()), NormalPath) != 0)
+    return absl::OkStatus();
+  return AddFolder(env.working_dir(), Contents::kEverything);
 }
 
 absl::StatusOr<std::string> ReadChunk(const std::string& path, uint64_t offset, uint64_t size) {

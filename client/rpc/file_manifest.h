@@ -8,11 +8,15 @@
 
 #include "absl/status/statusor.h"
 #include "core/base/crypto.h"
+#include "daglane/v1/graph.pb.h"
 
 namespace daglane::client {
 
 // Without "." or "..", or a slash at the end.
 std::string NormalPath(const std::filesystem::path& path);
+
+// The library or script in its `cpp` or `python`, or empty.
+std::filesystem::path CodeFile(const v1::ActorDef& actor);
 
 // Paths are absolute. What is not there is left out, and so is what lies in one of the folders in
 // DAGLANE_SHARED_FOLDERS. Links to files are followed; links to folders inside a folder are not.
@@ -25,8 +29,8 @@ class FileManifest {
   void AddFile(const std::filesystem::path& file);
   absl::Status AddFolder(const std::filesystem::path& folder, Contents contents);
 
-  // Whether it is one of the files or folders.
-  bool Covers(const std::filesystem::path& path) const;
+  // Its code, what that can import, and its working folder.
+  absl::Status AddFilesOf(const v1::ActorDef& actor);
 
   // From each normal path to the one by which it was named.
   const std::map<std::string, std::string>& files() const { return files_; }

@@ -19,6 +19,10 @@ class FileUpload {
   // Their paths are absolute. Relocate changes them.
   void Add(v1::ActorDef& actor) { actors_.push_back(&actor); }
   void Add(v1::ConstantDef& constant) { constants_.push_back(&constant); }
+  void Add(v1::GraphDef& graph) {
+    for (v1::ActorDef& actor : *graph.mutable_actors()) Add(actor);
+    for (v1::ConstantDef& constant : *graph.mutable_constants()) Add(constant);
+  }
 
   // Takes all the steps, and returns the `files` of the request that starts the actors. That is
   // empty if there was nothing to send. The copies last as long as this object does, or as what is
@@ -28,6 +32,10 @@ class FileUpload {
   // Finds and hashes the files. Unless it finds nothing, the manifest is the call's first request.
   absl::Status MakeManifest();
   const v1::SendFilesRequest& manifest() const { return manifest_; }
+  // Where one of its files is.
+  const std::string& SourceOf(const v1::SendFilesRequest::File& file) const {
+    return list_.files().at(file.path());
+  }
   bool empty() const { return manifest_.files().empty() && manifest_.folders().empty(); }
 
   // Takes the first response, which says which files the daemon lacks.
@@ -39,10 +47,6 @@ class FileUpload {
   void Relocate(std::string root);
 
  private:
-  absl::Status Gather();
-  std::string Relocated(std::string_view path) const;
-  void Relocate(v1::ActorDef& actor) const;
-
   std::vector<v1::ActorDef*> actors_;
   std::vector<v1::ConstantDef*> constants_;
   FileManifest list_;
@@ -50,7 +54,7 @@ class FileUpload {
   // The files that have yet to be sent, and how much of the first has been.
   std::deque<const v1::SendFilesRequest::File*> missing_;
   uint64_t offset_ = 0;
-  std::string root_;
+
   std::unique_ptr<Stream> stream_;
 };
 

@@ -56,6 +56,11 @@ absl::StatusOr<std::shared_ptr<Feeder>> FeedActor(const DaemonStub& rpc, Target 
                                           v1::ExecuteRequest& request) {
     request.set_instance(actor.instance);
     request.set_node(actor.node);
+    if (parts[0].is_null()) {
+      request.set_fence(true);
+      request.mutable_call()->set_actor(actor.name);
+      return absl::OkStatus();
+    }
     return WriteCall(actor.name, parts, options, *request.mutable_call());
   };
   return FeedThroughStream(std::move(signature), rpc, std::move(write), std::move(order),
@@ -65,6 +70,7 @@ absl::StatusOr<std::shared_ptr<Feeder>> FeedActor(const DaemonStub& rpc, Target 
 SubmissionOrder::Source::Options SourceOfCalls(const Connection& daemon, const Target& actor) {
   auto send_fence = [daemon, actor](const Ticket& ticket) {
     v1::ExecuteRequest fence;
+    fence.set_fence(true);
     fence.mutable_call()->set_actor(actor.name);
     fence.set_instance(actor.instance);
     fence.set_node(actor.node);
@@ -78,6 +84,7 @@ SubmissionOrder::Source::Options SourceOfCalls(const Connection& daemon, const T
   };
   return {.route = SubmissionOrder::Route::kCalls,
           .actors = {actor.name},
+          .instance = actor.instance,
           .on_lost = std::move(send_fence)};
 }
 

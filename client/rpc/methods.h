@@ -8,9 +8,13 @@
 
 namespace daglane::rpc {
 
+// Over TCP, a caller has a connection for each lane, so that large values delay no ping.
+enum class Lane { kMain, kPings };
+
 template <class Request, class Response>
 struct Method {
   const char* path;
+  Lane lane = Lane::kMain;
 };
 
 #define DAGLANE_METHOD(name)                                               \
@@ -26,7 +30,6 @@ DAGLANE_METHOD(GetLogs);
 DAGLANE_METHOD(KillActor);
 DAGLANE_METHOD(List);
 DAGLANE_METHOD(OpenSession);
-DAGLANE_METHOD(Ping);
 DAGLANE_METHOD(Plan);
 DAGLANE_METHOD(SendFiles);
 DAGLANE_METHOD(Submit);
@@ -37,5 +40,11 @@ DAGLANE_METHOD(Trace);
 
 inline constexpr Method<v1::ExecuteRequest, v1::ExecuteResponse> kExecuteStream{
     "/daglane.v1.Daglane/ExecuteStream"};
+inline constexpr Method<v1::ExecuteRequest, v1::ExecuteResponse> kStream{
+    "/daglane.v1.Daglane/Stream"};
+inline constexpr Method<v1::PingRequest, v1::PingResponse> kPing{"/daglane.v1.Daglane/Ping",
+                                                                 Lane::kPings};
+inline constexpr Method<v1::PingRequest, v1::PingResponse> kHeartbeat{
+    "/daglane.internal.Liveness/Heartbeat", Lane::kPings};
 
 }  // namespace daglane::rpc

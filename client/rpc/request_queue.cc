@@ -7,28 +7,29 @@
 namespace daglane::client {
 namespace {
 
-void SetDeadline(Deadline deadline, v1::ExecuteRequest& request) {
-  if (deadline == kNever) return;
-  const std::chrono::duration<double> left = deadline - Clock::now();
-  request.set_deadline_seconds(std::max(left.count(), 0.0));
+// Sets the fields that depend on when the request leaves.
+void Complete(v1::ExecuteRequest& request, Deadline deadline, SubmissionOrder::Turn& turn) {
+  if (deadline != kNever) request.set_deadline_seconds(SecondsUntil(deadline));
+  turn.gate.AddOverdue(turn.ticket);
+  turn.ticket.AppendTo(*request.mutable_ticket());
 }
 
 }  // namespace
 
 void RequestQueue::Send(v1::ExecuteRequest request, Attachment attachment, Deadline deadline,
-                        Gate gate) {
+                        SubmissionOrder::Turn turn) {
   request.set_attachment_size(attachment.size);
   AttachmentWriter chunks(std::move(attachment));
   absl::ReleasableMutexLock lock(mutex_);
-  if (!held_.empty() || !gate.is_open()) {
-    Held& held = held_.emplace_back(std::move(gate), deadline);
+  if (!held_.empty() || !turn.gate.is_open()) {
+    Held& held = held_.emplace_back(std::move(turn), deadline);
     held.messages.push_back(std::move(request));
     while (!chunks.done()) chunks.Next(*held.messages.emplace_back().mutable_chunk());
     ++num_unwritten_;
     return;
   }
   lock.Release();
-  SetDeadline(deadline, request);
+  Complete(request, deadline, turn);
   bool waits = Write(request, waits_for_writes_);
   for (v1::ExecuteRequest chunk; !chunks.done();) {
     chunks.Next(*chunk.mutable_chunk());
@@ -46,11 +47,20 @@ void RequestQueue::SendCancel(uint64_t id) {
   Write(cancellation, /*waits=*/false);
 }
 
+void RequestQueue::SendGrant(uint64_t id, uint32_t steps) {
+  v1::ExecuteRequest grant;
+  grant.set_id(id);
+  grant.set_grant(steps);
+  // The mutex keeps it from coming between the chunks of a request that is being released.
+  const absl::MutexLock lock(mutex_);
+  Write(grant, /*waits=*/false);
+}
+
 void RequestQueue::SendReleased() {
   const absl::MutexLock lock(mutex_);
-  for (; !held_.empty() && held_.front().gate.is_open(); held_.pop_front()) {
+  for (; !held_.empty() && held_.front().turn.gate.is_open(); held_.pop_front()) {
     Held& held = held_.front();
-    SetDeadline(held.deadline, held.messages[0]);
+    Complete(held.messages[0], held.deadline, held.turn);
     for (const v1::ExecuteRequest& message : held.messages) Write(message, /*waits=*/false);
     --num_unwritten_;
   }
@@ -61,6 +71,7 @@ bool RequestQueue::Write(const v1::ExecuteRequest& message, bool waits) {
   ++num_unwritten_;
   call_->Write(message, [self = shared_from_this(), written] {
     --self->num_unwritten_;
+    ++self->num_written_;
     if (written != nullptr) written->Notify();
   });
   if (!waits) return false;

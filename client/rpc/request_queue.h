@@ -27,19 +27,23 @@ class RequestQueue : public std::enable_shared_from_this<RequestQueue> {
   void Connect(std::shared_ptr<rpc::ClientCall> call) { call_ = std::move(call); }
   void Cancel() const { call_->Cancel(); }
 
-  // Sends the request after the earlier ones, once the gate is open. It has finished with the
-  // attachment's memory when it returns.
-  void Send(v1::ExecuteRequest request, Attachment attachment, Deadline deadline, Gate gate);
+  // Sends the request after the earlier ones, once its turn's gate is open. It has finished with
+  // the attachment's memory when it returns.
+  void Send(v1::ExecuteRequest request, Attachment attachment, Deadline deadline,
+            SubmissionOrder::Turn turn);
   // Cancels the request with that id. It counts as sending, and waits at no other request's gate.
   void SendCancel(uint64_t id);
+  // Says that more of that request's steps have been read. It counts as sending.
+  void SendGrant(uint64_t id, uint32_t steps);
   // Call when a gate may have opened.
   void SendReleased();
 
   bool IsDelivered() const { return num_unwritten_ == 0; }
+  SubmissionOrder::Outflow outflow() const { return {IsDelivered(), num_written_}; }
 
  private:
   struct Held {
-    Gate gate;
+    SubmissionOrder::Turn turn;
     Deadline deadline;
     // The request, and then its chunks and its cancellation.
     std::vector<v1::ExecuteRequest> messages;
@@ -52,6 +56,7 @@ class RequestQueue : public std::enable_shared_from_this<RequestQueue> {
   const bool waits_for_writes_;
   std::shared_ptr<rpc::ClientCall> call_;
   std::atomic<size_t> num_unwritten_ = 0;
+  std::atomic<uint64_t> num_written_ = 0;
   absl::Mutex mutex_;
   std::deque<Held> held_ ABSL_GUARDED_BY(mutex_);
 };

@@ -66,10 +66,32 @@ PerfettoWriter::PerfettoWriter(std::string path, UniqueFd file, const v1::Plan& 
 
 void PerfettoWriter::Add(const v1::TraceEvent& event) {
   const bool runs = event.kind() == v1::TraceEvent::KIND_RUN;
+  const bool skips = event.kind() == v1::TraceEvent::KIND_SKIP;
   const auto position = static_cast<size_t>(event.actor() - kClient);
-  const auto subject = static_cast<size_t>(event.subject());
-  if (position >= tracks_.size() || subject >= (runs ? tasks_.size() : channels_.size())) return;
+  const size_t num_subjects = runs || skips ? tasks_.size() : channels_.size();
+  if (position >= tracks_.size() || static_cast<size_t>(event.subject()) >= num_subjects) return;
   Track& track = tracks_[position];
+  if (skips) return AddSkip(track, event);
+  // The executions of one batch have the same start.
+  if (!track.batch.empty() && !(runs && track.batch[0].start() == event.start())) AddBatch(track);
+  runs ? track.batch.push_back(event) : AddStep(track, event, 1);
+}
+
+void PerfettoWriter::AddBatch(Track& track) {
+  AddStep(track, track.batch[0], track.batch.size());
+  track.batch.clear();
+}
+
+// It is an instant, since it may come while the actor runs another execution's task.
+void PerfettoWriter::AddSkip(const Track& track, const v1::TraceEvent& event) {
+  absl::StrAppend(&text_, ",\n", R"({"ph":"i","cat":"skipped","name":"skip )",
+                  tasks_[event.subject()], "\",", track.place, R"(,"ts":)",
+                  Microseconds(event.start()), R"(,"args":{"execution":)", event.execution(), "}}");
+}
+
+void PerfettoWriter::AddStep(Track& track, const v1::TraceEvent& event, size_t batch_size) {
+  const bool runs = event.kind() == v1::TraceEvent::KIND_RUN;
+  const auto subject = static_cast<size_t>(event.subject());
   // Slices on one track must not overlap, which a client's two threads or a corrected clock could
   // bring about.
   const int64_t start = std::max(event.start(), track.last);
@@ -91,7 +113,7 @@ void PerfettoWriter::Add(const v1::TraceEvent& event) {
            (runs    ? ""
             : sends ? "send "
                     : "receive ") +
-               name,
+               name + (batch_size == 1 ? "" : absl::StrCat(" (batch of ", batch_size, ")")),
            start, end, event.execution());
   if (!runs && !channels_[subject].is_start) {
     v1::TraceEvent shown = event;
@@ -133,6 +155,9 @@ void PerfettoWriter::Flush() {
 }
 
 absl::Status PerfettoWriter::Finish() {
+  for (Track& track : tracks_) {
+    if (!track.batch.empty()) AddBatch(track);
+  }
   text_ += "\n]}\n";
   Flush();
   file_ = {};

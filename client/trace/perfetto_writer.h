@@ -29,6 +29,8 @@ class PerfettoWriter {
     std::string place;
     // The end of its latest event.
     int64_t last = 0;
+    // The latest run, for each of its executions. It is written once something else comes.
+    std::vector<v1::TraceEvent> batch;
   };
 
   struct Channel {
@@ -40,6 +42,9 @@ class PerfettoWriter {
 
   PerfettoWriter(std::string path, UniqueFd file, const v1::Plan& plan);
 
+  void AddBatch(Track& track);
+  void AddStep(Track& track, const v1::TraceEvent& event, size_t batch_size);
+  void AddSkip(const Track& track, const v1::TraceEvent& event);
   void AddSlice(const Track& track, std::string_view category, std::string_view name, int64_t start,
                 int64_t end, uint64_t execution);
   void AddArrow(const Track& track, const v1::TraceEvent& event, int reader);

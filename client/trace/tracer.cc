@@ -11,10 +11,11 @@ constexpr std::chrono::milliseconds kPause(10);
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Tracer>> Tracer::Start(DaemonStub rpc, Target graph,
-                                                      const v1::Plan& plan,
+                                                      uint32_t version, const v1::Plan& plan,
                                                       const std::string& path) {
   ASSIGN_OR_RETURN(PerfettoWriter file, PerfettoWriter::Create(path, plan));
-  std::unique_ptr<Tracer> tracer(new Tracer(std::move(rpc), std::move(graph), std::move(file)));
+  std::unique_ptr<Tracer> tracer(
+      new Tracer(std::move(rpc), std::move(graph), version, std::move(file)));
   RETURN_IF_ERROR(tracer->Poll(/*stop=*/false).status());
   ASSIGN_OR_RETURN(tracer->thread_,
                    StartThread("daglane-trace", std::bind_front(&Tracer::Run, tracer.get())));
@@ -22,7 +23,7 @@ absl::StatusOr<std::unique_ptr<Tracer>> Tracer::Start(DaemonStub rpc, Target gra
 }
 
 absl::StatusOr<bool> Tracer::Poll(bool stop) {
-  ASSIGN_OR_RETURN(const v1::TraceResponse response, rpc_.Trace(graph_, id_, stop));
+  ASSIGN_OR_RETURN(const v1::TraceResponse response, rpc_.Trace(graph_, version_, id_, stop));
   for (const v1::TraceEvent& event : response.events()) file_.Add(event);
   dropped_ += response.dropped();
   return response.is_behind();

@@ -16,7 +16,7 @@ class Tracer {
  public:
   // The graph is recording by the time that this returns.
   static absl::StatusOr<std::unique_ptr<Tracer>> Start(DaemonStub rpc, Target graph,
-                                                       const v1::Plan& plan,
+                                                       uint32_t version, const v1::Plan& plan,
                                                        const std::string& path);
   ~Tracer() { Stop().IgnoreError(); }
 
@@ -28,8 +28,8 @@ class Tracer {
   absl::StatusOr<uint64_t> Stop();
 
  private:
-  Tracer(DaemonStub rpc, Target graph, PerfettoWriter file)
-      : rpc_(std::move(rpc)), graph_(std::move(graph)), file_(std::move(file)) {}
+  Tracer(DaemonStub rpc, Target graph, uint32_t version, PerfettoWriter file)
+      : rpc_(std::move(rpc)), graph_(std::move(graph)), version_(version), file_(std::move(file)) {}
 
   // Says whether the graph is behind in its recording.
   absl::StatusOr<bool> Poll(bool stop);
@@ -37,6 +37,7 @@ class Tracer {
 
   const DaemonStub rpc_;
   const Target graph_;
+  const uint32_t version_;
   const uint32_t id_ = RandomNumber();
   PerfettoWriter file_;
   uint64_t dropped_ = 0;

@@ -18,4 +18,9 @@ inline Deadline DeadlineIn(std::optional<double> seconds) {
                             std::chrono::duration<double>(std::max(*seconds, 0.0)));
 }
 
+// The reverse. It is 0 for a deadline that has passed.
+inline double SecondsUntil(Deadline deadline) {
+  return std::max(std::chrono::duration<double>(deadline - Clock::now()).count(), 0.0);
+}
+
 }  // namespace daglane

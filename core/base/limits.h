@@ -24,6 +24,14 @@ inline constexpr int kMaxValues = 1'000'000;
 inline constexpr int kMaxInflight = 4'096;
 // Each rank of a group reads a channel from every other.
 inline constexpr int kMaxGroupSize = 256;
+// The max_concurrency of a class with `async def` methods, unless it says otherwise.
+inline constexpr int kDefaultAsyncConcurrency = 1'000;
+// A request pauses while its reader is this many items behind.
+inline constexpr int kMaxUnreadItems = 64;
+// An execution's envelope has a byte for each actor with replicas, which says the one that it
+// visits.
+inline constexpr int kMaxReplicas = 255;
+inline constexpr size_t kMaxReplicaSets = 8;
 inline constexpr size_t kMaxNameBytes = 255;
 
 inline constexpr std::chrono::seconds kDefaultLongWait(10);

@@ -10,6 +10,7 @@
 #include <string_view>
 
 #include "absl/strings/str_cat.h"
+#include "core/base/environment.h"
 #include "core/base/text.h"
 
 namespace daglane {
@@ -28,8 +29,7 @@ inline void AnnounceOwnActor(std::string_view actor) {
 }
 
 inline bool IsOwnActor(std::string_view actor) {
-  const char* label = std::getenv(kOwnActorVariable);  // NOLINT(concurrency-mt-unsafe)
-  return label != nullptr && label == OwnActorLabel(actor);
+  return FromEnvironment(kOwnActorVariable) == OwnActorLabel(actor);
 }
 
 // A worker runs its actor on its main thread. The actor's other threads may wait for it.

@@ -46,7 +46,7 @@ bool IsFieldPath(std::string_view text) {
   const std::string_view first = text.substr(0, text.find_first_of(".["));
   constexpr std::array kFields = {"name",   "actors",  "inputs",  "constants",
                                   "tasks",  "outputs", "options", "communicators",
-                                  "groups", "meshes",  "nodes"};
+                                  "groups", "meshes",  "repeat",  "nodes"};
   return std::ranges::count(kFields, first) != 0;
 }
 

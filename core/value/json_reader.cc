@@ -1,5 +1,8 @@
 #include "core/value/json_reader.h"
 
+#include <algorithm>
+#include <array>
+#include <limits>
 #include <nlohmann/json.hpp>
 #include <vector>
 
@@ -12,14 +15,56 @@ namespace {
 
 using Json = nlohmann::json;
 
+// The parser knows nothing of the NaN and Infinity that Python writes, so it is given nulls for
+// those.
+struct StrictJson {
+  explicit StrictJson(std::string_view original) {
+    constexpr double kInfinity = std::numeric_limits<double>::infinity();
+    const std::array<std::pair<std::string_view, Value>, 4> words = {
+        {{"null", {}},
+         {"NaN", std::numeric_limits<double>::quiet_NaN()},
+         {"Infinity", kInfinity},
+         {"-Infinity", -kInfinity}}};
+    for (bool in_string = false; !original.empty();) {
+      const auto* word =
+          in_string ? words.end() : std::ranges::find_if(words, [&](const auto& each) {
+            return original.starts_with(each.first);
+          });
+      if (word != words.end()) {
+        if (word->first.size() < 4) longer_after.push_back(text.size());
+        text.append("null").append(std::max<size_t>(word->first.size(), 4) - 4, ' ');
+        nulls.push_back(word->second);
+        original.remove_prefix(word->first.size());
+        continue;
+      }
+      const std::string_view next = original.substr(0, in_string && original[0] == '\\' ? 2 : 1);
+      in_string ^= next == "\"";
+      text += next;
+      original.remove_prefix(next.size());
+    }
+  }
+
+  size_t OriginalPosition(size_t position) const {
+    return position - (std::ranges::lower_bound(longer_after, position) - longer_after.begin());
+  }
+
+  std::string text;
+  // What each null stands for.
+  std::vector<Value> nulls;
+  // The positions at which `text` has gained a character.
+  std::vector<size_t> longer_after;
+};
+
 class ValueBuilder final : public Json::json_sax_t {
  public:
+  explicit ValueBuilder(const StrictJson& json) : json_(json) {}
+
   absl::StatusOr<Value> Result() && {
     if (!fault_.ok()) return fault_;
     return std::move(values_.back());
   }
 
-  bool null() override { return Add({}); }
+  bool null() override { return Add(json_.nulls.at(num_nulls_++)); }
   bool boolean(bool value) override { return Add(value); }
   bool number_integer(int64_t value) override { return Add(value); }
   bool number_unsigned(uint64_t value) override {
@@ -38,18 +83,14 @@ class ValueBuilder final : public Json::json_sax_t {
     return open_.back().keys.insert(text).second ? Add(text) : Fail(Quote(text) + " appears twice");
   }
 
-  bool parse_error(size_t position, const std::string& token,
+  bool parse_error(size_t position, const std::string& /*token*/,
                    const Json::exception& error) override {
-    if (token.ends_with('N') || token.ends_with('I')) {
-      return Fail(absl::StrCat("it is not JSON at character ", position,
-                               ": write NaN and Infinity in double quotes"));
-    }
     const std::string_view what = error.what();
     // The library's message starts with its own code and its idea of the position.
     const size_t dash = what.find(" - ");
     const std::string_view cause =
         what.substr(dash != std::string_view::npos ? dash + 3 : what.find("] ") + 2);
-    return Fail(absl::StrCat("it is not JSON at character ", position, ": ",
+    return Fail(absl::StrCat("it is not JSON at character ", json_.OriginalPosition(position), ": ",
                              Printable(cause.substr(0, 200))));
   }
 
@@ -90,6 +131,8 @@ class ValueBuilder final : public Json::json_sax_t {
     return Add(std::move(container));
   }
 
+  const StrictJson& json_;
+  size_t num_nulls_ = 0;
   std::vector<Value> values_;
   std::vector<Unfinished> open_;
   absl::Status fault_;
@@ -98,8 +141,9 @@ class ValueBuilder final : public Json::json_sax_t {
 }  // namespace
 
 absl::StatusOr<Value> ReadJson(std::string_view text) {
-  ValueBuilder builder;
-  Json::sax_parse(text, &builder);
+  const StrictJson json(text);
+  ValueBuilder builder(json);
+  Json::sax_parse(json.text, &builder);
   return std::move(builder).Result();
 }
 

@@ -24,7 +24,7 @@ class JsonWriter {
   void Put(const Value& value) {
     switch (value.kind()) {
       case Value::Kind::kNull:
-        out_ += "null";
+        out_ += value.is_skipped() ? R"({"skipped": true})" : "null";
         break;
       case Value::Kind::kBool:
         return PutElement(BoolByte(value.AsBool() ? 1 : 0));

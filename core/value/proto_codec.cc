@@ -43,6 +43,7 @@ class ProtoWriter {
     }
     if (IsOnGpu(value))
       return BadArgument("a tensor is on the GPU, and must be copied from it first");
+    if (value.is_skipped()) return out->set_skipped(true), absl::OkStatus();
     out->set_flavor(static_cast<v1::Value::Flavor>(PythonTypeOf(value)));
     switch (value.kind()) {
       case Kind::kNull:
@@ -143,6 +144,8 @@ class Reader {
 
   absl::StatusOr<Value> Read(const v1::Value& proto, int depth) {
     switch (proto.kind_case()) {
+      case v1::Value::kSkipped:
+        return proto.skipped() ? Value::Skipped() : Value();
       case v1::Value::KIND_NOT_SET:
         break;
       case v1::Value::kBoolValue:
@@ -179,7 +182,7 @@ class Reader {
 
  private:
   static absl::StatusOr<Value> WithTypeTag(absl::StatusOr<Value> value, const v1::Value& proto) {
-    if (!value.ok()) return value;
+    if (!value.ok() || !v1::Value::Flavor_IsValid(proto.flavor())) return value;
     return WithPythonType(*std::move(value), static_cast<PythonType>(proto.flavor()));
   }
 

@@ -6,7 +6,7 @@
 
 namespace daglane {
 
-// The numbers are those of v1.Value.Flavor, which lacks the last two.
+// The numbers are those of v1.Value.Flavor, which lacks those from kPackedList on.
 enum class PythonType : uint8_t {
   kPlain,
   kTuple,
@@ -19,6 +19,9 @@ enum class PythonType : uint8_t {
   kPackedList,
   // Only within a channel; see ticketed_value.h.
   kTicket,
+  // These two are nulls, and C++ knows the first too; see skipped_value.h.
+  kSkipped,
+  kExhausted,
 };
 
 inline PythonType PythonTypeOf(const Value& value) {

@@ -43,6 +43,7 @@ std::string ValueType::ToString() const {
 std::string FormatShape(Dims shape) { return absl::StrCat("[", absl::StrJoin(shape, ", "), "]"); }
 
 std::string DescribeValue(const Value& value) {
+  if (value.is_skipped()) return "skipped";
   if (IsPackedList(value)) return "a long list or map";
   if (!value.is_tensor()) return std::string(Value::Describe(value.kind()));
   return absl::StrCat("a tensor ", ValueType::Of(value).ToString());

@@ -5,6 +5,7 @@
 #include <new>
 
 #include "core/base/large_copy.h"
+#include "core/value/error_value.h"
 #include "core/value/memory_location.h"
 #include "core/value/ticketed_value.h"
 
@@ -170,7 +171,7 @@ class Decoder {
     const auto python_type = static_cast<PythonType>(tag >> kLabelShift);
     switch (static_cast<Kind>(raw.kind)) {
       case Kind::kNull:
-        return {};
+        return WithPythonType({}, python_type);
       case Kind::kBool:
       case Kind::kInt:
       case Kind::kFloat:
@@ -323,6 +324,17 @@ Value Settle(Value value) {
   if (!AnyTensor(value, unsettled)) return value;
   return *ReplaceTensors(std::move(value), unsettled,
                          [](const Tensor& view) -> Value { return view.Clone(); });
+}
+
+Value DeepCopy(const Value& value) {
+  if (value.kind() < Value::Kind::kString) return value;
+  return CatchErrors([&] {
+    const size_t size = EncodedSize(value);
+    const Tensor buffer = Tensor::Empty(DType::kUInt8, {static_cast<int64_t>(size)});
+    auto* bytes = static_cast<std::byte*>(buffer.raw().data);
+    Encode(value, bytes);
+    return ValueOrError(Decode({bytes, size}, buffer.raw().owner));
+  });
 }
 
 }  // namespace daglane

@@ -74,4 +74,7 @@ absl::StatusOr<Value> Decode(std::span<const std::byte> bytes, daglane_object* o
 // and strided views, become contiguous copies. Tensors on a GPU are left as they are.
 Value Settle(Value value);
 
+// An equal value that shares no memory with the original, or an error value.
+Value DeepCopy(const Value& value);
+
 }  // namespace daglane

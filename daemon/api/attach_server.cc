@@ -4,8 +4,22 @@
 
 #include "client/rpc/attach_socket.h"
 #include "core/value/error_value.h"
+#include "daemon/coordinator/graph_connection.h"
 
 namespace daglane::daemon {
+namespace {
+
+CallConnection::Notify NotifierOf(std::shared_ptr<AsyncControlSocket> socket, uint64_t connection) {
+  return [socket = std::move(socket), connection](internal::CallsState state, const Value& error,
+                                                  Descriptors descriptors) {
+    internal::DaemonMessage news;
+    news.set_connection(connection);
+    news.set_calls(state);
+    socket->Send(OutgoingFrame(news.SerializeAsString(), error, std::move(descriptors)));
+  };
+}
+
+}  // namespace
 
 absl::StatusOr<std::unique_ptr<AttachServer>> AttachServer::Start(Registry& registry) {
   std::unique_ptr<AttachServer> server(
@@ -44,18 +58,26 @@ Async<absl::Status> AttachServer::ServeSession(const SocketPtr& socket) {
   const absl::StatusOr<UniqueFd> process = WatchProcess(pid);
   std::optional<DescriptorWatch> exit;
   if (process.ok()) exit.emplace(process->get()).WhenReadable([&] { socket->socket().Shutdown(); });
-  // Each serves one of the client's connections for ordinary calls.
-  std::map<uint64_t, AsyncScope> connections;
+  // The client's connections, to actors and to published graphs.
+  std::map<uint64_t, AsyncScope> actors;
+  std::map<uint64_t, GraphConnection> graphs;
   while (true) {
     absl::StatusOr<Frame> frame = co_await socket->Receive();
     internal::ClientMessage message;
     if (!frame.ok() || !message.ParseFromString(frame->message)) break;
+    const uint64_t connection = message.connection();
     if (message.has_feeder()) {
       Dispatch(message.feeder(), request.session(), socket);
     } else if (message.has_connect()) {
-      connections[message.connection()].Spawn(ServeCalls(message, *std::move(frame), socket));
-    } else {
-      connections.erase(message.connection());
+      actors[connection].Spawn(ServeCalls(message, *std::move(frame), socket));
+    } else if (message.has_connect_graph()) {
+      graphs.try_emplace(connection, registry_, message.connect_graph(),
+                         NotifierOf(socket, connection));
+    } else if (message.disconnect()) {
+      actors.erase(connection);
+      graphs.erase(connection);
+    } else if (const auto found = graphs.find(connection); found != graphs.end()) {
+      found->second.OnMessage(message);
     }
   }
   registry_.InterruptSession(request.session());
@@ -63,12 +85,7 @@ Async<absl::Status> AttachServer::ServeSession(const SocketPtr& socket) {
 }
 
 Async<> AttachServer::ServeCalls(internal::ClientMessage request, Frame frame, SocketPtr socket) {
-  auto notify = [&](internal::CallsState state, const Value& error, Descriptors descriptors) {
-    internal::DaemonMessage news;
-    news.set_connection(request.connection());
-    news.set_calls(state);
-    socket->Send(OutgoingFrame(news.SerializeAsString(), error, std::move(descriptors)));
-  };
+  const CallConnection::Notify notify = NotifierOf(std::move(socket), request.connection());
   if (IsError(frame.value)) co_return notify(internal::CALLS_ENDED, frame.value, {});
   co_await registry_.calls().ServeClient(request.connect(), DescriptorsOf(std::move(frame.fds)),
                                          notify);

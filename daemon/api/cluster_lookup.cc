@@ -4,6 +4,7 @@
 #include <list>
 
 #include "client/rpc/async_call.h"
+#include "core/base/replica_name.h"
 #include "daemon/api/stats_collector.h"
 #include "daemon/base/log.h"
 
@@ -49,7 +50,8 @@ Result<const Peer*> ClusterLookup::HolderOfActor(const Target& actor) {
 Result<v1::TeardownResponse> ClusterLookup::Teardown(const v1::TeardownRequest& request) {
   const Target target = Target::Of(request);
   const absl::StatusOr<GraphPtr> found = registry_.FindGraph(target.name, target.instance);
-  if (!found.ok()) {
+  if (!found.ok() &&
+      !registry_.IsUnrestored({EntryKey::Kind::kGraph, target.name}, target.instance)) {
     CO_ASSIGN_OR_RETURN(const Peer* holder, co_await HolderOfGraph(target));
     if (holder != nullptr)
       co_return co_await rpc::Call(holder->connection, rpc::kTeardown, request);
@@ -57,6 +59,11 @@ Result<v1::TeardownResponse> ClusterLookup::Teardown(const v1::TeardownRequest& 
     if (target.instance == 0) co_return Qualify(found.status());
     co_return v1::TeardownResponse();
   }
+  if (!found.ok() && request.kill_actors())
+    co_return absl::FailedPreconditionError(
+        "graph " + Quote(target.name) +
+        " is waiting to be restored, so its actors are not known. Tear it down alone, and kill "
+        "those by their names.");
   std::vector<ActorPtr> here;
   std::vector<Target> elsewhere;
   const v1::GraphInfo info = request.kill_actors() ? (*found)->Describe() : v1::GraphInfo();
@@ -65,9 +72,10 @@ Result<v1::TeardownResponse> ClusterLookup::Teardown(const v1::TeardownRequest& 
         registry_.resources().actors().Find(actor.name(), actor.instance());
     local.ok() ? here.push_back(*local) : elsewhere.push_back(Target::Of(actor));
   }
-  const Registry::Completion disposed = registry_.Dispose({*found}, "", std::move(here));
+  const Future<absl::Status> removed = registry_.Remove(target.name, std::move(here));
   co_await KillRemoteActors(std::move(elsewhere));
-  co_await disposed.Wait();
+  co_await removed.Wait();
+  CO_RETURN_IF_ERROR(removed.value());
   co_return v1::TeardownResponse();
 }
 
@@ -82,11 +90,34 @@ Async<> ClusterLookup::KillRemoteActors(std::vector<Target> actors) {
   for (auto& call : calls) std::ignore = co_await call.Result();
 }
 
+Async<> ClusterLookup::KillEach(std::vector<Target> actors) {
+  for (const Target& actor : actors) {
+    const auto request = actor.In<v1::KillActorRequest>();
+    std::ignore = co_await KillActor(request);
+  }
+}
+
+// For an actor whose number of replicas is not known, since it is not running.
+Async<> ClusterLookup::KillLaterReplicas(std::string name) {
+  for (int index = 1;; ++index) {
+    const auto request = Target{ReplicaName(name, index)}.In<v1::KillActorRequest>();
+    const absl::StatusOr<v1::KillActorResponse> killed = co_await KillActor(request);
+    if (!killed.ok()) co_return;
+  }
+}
+
 Result<v1::KillActorResponse> ClusterLookup::KillActor(const v1::KillActorRequest& request) {
   const Target target = Target::Of(request);
   const absl::StatusOr<ActorPtr> found =
       registry_.resources().actors().Find(target.name, target.instance);
-  if (!found.ok()) {
+  if (!found.ok() && !request.restart() &&
+      registry_.IsUnrestored({EntryKey::Kind::kActor, target.name}, target.instance)) {
+    const Future<absl::Status> removed = registry_.Remove({}, {}, target.name);
+    co_await removed.Wait();
+    CO_RETURN_IF_ERROR(removed.value());
+    if (target.instance == 0)
+      co_await ClusterLookup(registry_, Reach::kCluster).KillLaterReplicas(target.name);
+  } else if (!found.ok()) {
     CO_ASSIGN_OR_RETURN(const Peer* holder, co_await HolderOfActor(target));
     if (holder != nullptr)
       co_return co_await rpc::Call(holder->connection, rpc::kKillActor, request);
@@ -95,8 +126,15 @@ Result<v1::KillActorResponse> ClusterLookup::KillActor(const v1::KillActorReques
     co_await (*found)->Crash();
   } else {
     Log(LogLevel::kInfo, "actor killed", {{"actor", target.name}});
-    const Registry::Completion removed = registry_.Dispose({}, "", {*found});
+    const Future<absl::Status> removed = registry_.Remove({}, {*found});
+    // A name alone stands for all of the actor's replicas, wherever they are.
+    std::vector<Target> others;
+    for (int index = 1; target.instance == 0 && index < (*found)->placement().replicas(); ++index)
+      others.push_back({ReplicaName(target.name, index)});
+    if (!others.empty())
+      co_await ClusterLookup(registry_, Reach::kCluster).KillEach(std::move(others));
     co_await removed.Wait();
+    CO_RETURN_IF_ERROR(removed.value());
   }
   co_return v1::KillActorResponse();
 }
@@ -104,6 +142,8 @@ Result<v1::KillActorResponse> ClusterLookup::KillActor(const v1::KillActorReques
 Result<v1::TraceResponse> ClusterLookup::Trace(const v1::TraceRequest& request) {
   const Target target = Target::Of(request);
   const absl::StatusOr<GraphPtr> found = registry_.FindGraph(target.name, target.instance);
+  if (found.ok() && (*found)->version() != request.version())
+    co_return absl::CancelledError("graph " + Quote(target.name) + " was replaced.");
   if (found.ok()) co_return co_await TraceGraph(*found, request.tracer(), request.stop());
   CO_ASSIGN_OR_RETURN(const Peer* holder, co_await HolderOfGraph(target));
   if (holder == nullptr) co_return Qualify(found.status());
@@ -120,14 +160,16 @@ Result<v1::ListResponse> ClusterLookup::List(const v1::ListRequest& request) {
     if (!node.why_unreachable().empty()) all.add_warnings(node.why_unreachable());
   }
   if (request.stats()) {
-    std::vector<v1::GraphInfo> graphs = co_await ObserveGraphs(registry_.Graphs());
-    for (v1::GraphInfo& graph : graphs) *all.add_graphs() = std::move(graph);
+    std::vector<v1::GraphInfo> graphs = co_await ObserveGraphs(registry_.graphs().All());
+    for (v1::GraphInfo& graph : graphs) *all.add_graphs() = WithDraining(std::move(graph));
     *all.add_nodes() = ObserveNode(registry_);
   } else {
-    for (const GraphPtr& graph : registry_.Graphs()) *all.add_graphs() = graph->Describe();
+    for (const GraphPtr& graph : registry_.graphs().All())
+      *all.add_graphs() = WithDraining(graph->Describe());
   }
   for (const ActorPtr& actor : registry_.resources().actors().All())
     *all.add_actors() = actor->Describe();
+  all.MergeFrom(registry_.ListUnrestored());
   SortByName(*all.mutable_nodes());
   SortByName(*all.mutable_graphs());
   SortByName(*all.mutable_actors());
@@ -139,7 +181,7 @@ Result<v1::DescribeResponse> ClusterLookup::Describe(const v1::DescribeRequest& 
   if (const absl::StatusOr<GraphPtr> graph = registry_.FindGraph(request.name()); graph.ok()) {
     const std::vector just_this = {*graph};
     std::vector<v1::GraphInfo> observed = co_await ObserveGraphs(just_this);
-    *response.mutable_graph() = std::move(observed[0]);
+    *response.mutable_graph() = WithDraining(std::move(observed[0]));
     *response.mutable_plan() = (*graph)->plan();
     co_return response;
   }
@@ -147,39 +189,54 @@ Result<v1::DescribeResponse> ClusterLookup::Describe(const v1::DescribeRequest& 
     *response.mutable_actor() = (*actor)->Describe();
     co_return response;
   }
+  const v1::ListResponse unrestored = registry_.ListUnrestored();
+  for (const v1::ActorInfo& actor : unrestored.actors()) {
+    if (actor.name() == request.name()) *response.mutable_actor() = actor;
+  }
+  for (const v1::GraphInfo& graph : unrestored.graphs()) {
+    if (graph.name() == request.name()) *response.mutable_graph() = graph;
+  }
+  if (response.has_actor() || response.has_graph()) co_return response;
   const Peer* holder = co_await peer_query_.WithName(request.name());
   if (holder == nullptr) co_return NothingCalled(request.name());
   co_return co_await rpc::Call(holder->connection, rpc::kDescribe, request);
+}
+
+v1::GraphInfo ClusterLookup::WithDraining(v1::GraphInfo graph) const {
+  graph.set_draining_versions(static_cast<int>(registry_.graphs().NumDraining(graph.name())));
+  return graph;
 }
 
 Result<v1::GetLogsResponse> ClusterLookup::GetLogs(const v1::GetLogsRequest& request) {
   v1::DescribeRequest question;
   question.set_name(request.name());
   const absl::StatusOr<v1::DescribeResponse> found = co_await Describe(question);
-  if (found.ok() && found->has_graph()) co_return co_await LogsOf(found->graph());
+  if (found.ok() && found->has_graph() && found->has_plan())
+    co_return co_await LogsOf(found->graph(), request);
   if (!found.ok() && !absl::IsNotFound(found.status())) co_return found.status();
   // What has ended may have left logs on any node.
   std::vector<const Peer*> peers = peer_query_.Reached();
-  if (found.ok())
+  if (found.ok() && found->has_actor())
     std::erase_if(peers, [&](const Peer* peer) { return peer->name() != found->actor().node(); });
   v1::GetLogsResponse response;
-  if (!found.ok() || peers.empty()) AddLocalLogs(request.name(), response);
+  if (!found.ok() || found->has_graph() || peers.empty()) AddLocalLogs(request, response);
   const auto answers = co_await AskEach(peers, rpc::kGetLogs, request);
   for (const absl::StatusOr<v1::GetLogsResponse>& answer : answers) {
     if (answer.ok()) response.MergeFrom(*answer);
   }
-  if (response.logs().empty()) co_return NothingCalled(request.name());
+  if (response.logs().empty() && !found.ok()) co_return NothingCalled(request.name());
   co_return response;
 }
 
-Async<v1::GetLogsResponse> ClusterLookup::LogsOf(const v1::GraphInfo& graph) {
+Async<v1::GetLogsResponse> ClusterLookup::LogsOf(const v1::GraphInfo& graph,
+                                                 v1::GetLogsRequest request) {
   v1::GetLogsResponse response;
   for (const v1::ActorInfo& actor : graph.actors()) {
-    if (actor.node() == registry_.name()) AddLocalLogs(actor.name(), response);
+    request.set_name(actor.name());
+    if (actor.node() == registry_.name()) AddLocalLogs(request, response);
     const absl::StatusOr<const Peer*> holder = co_await peer_query_.OfNode(actor.node());
     if (holder.value_or(nullptr) == nullptr) continue;
-    v1::GetLogsRequest request;
-    request.set_name(actor.name());
+
     const absl::StatusOr<v1::GetLogsResponse> answer =
         co_await rpc::Call((*holder)->connection, rpc::kGetLogs, request);
     if (answer.ok()) response.MergeFrom(*answer);
@@ -187,9 +244,10 @@ Async<v1::GetLogsResponse> ClusterLookup::LogsOf(const v1::GraphInfo& graph) {
   co_return response;
 }
 
-void ClusterLookup::AddLocalLogs(std::string_view name, v1::GetLogsResponse& response) const {
-  for (const auto& log : registry_.resources().actors().Logs(name))
-    *response.add_logs() = log->Read();
+void ClusterLookup::AddLocalLogs(const v1::GetLogsRequest& request,
+                                 v1::GetLogsResponse& response) const {
+  for (const auto& log : registry_.resources().actors().Logs(request.name()))
+    *response.add_logs() = log->Read(request);
 }
 
 Result<v1::GetClusterResponse> ClusterLookup::GetCluster(const v1::GetClusterRequest& /*request*/) {

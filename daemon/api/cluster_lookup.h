@@ -31,10 +31,15 @@ class ClusterLookup {
   Result<v1::GetLogsResponse> GetLogs(const v1::GetLogsRequest& request);
   Result<v1::GetClusterResponse> GetCluster(const v1::GetClusterRequest& request);
 
+  // It ignores those that cannot be killed.
+  Async<> KillEach(std::vector<client::Target> actors);
+  Async<> KillLaterReplicas(std::string name);
+
  private:
   Async<> KillRemoteActors(std::vector<client::Target> actors);
-  Async<v1::GetLogsResponse> LogsOf(const v1::GraphInfo& graph);
-  void AddLocalLogs(std::string_view name, v1::GetLogsResponse& response) const;
+  Async<v1::GetLogsResponse> LogsOf(const v1::GraphInfo& graph, v1::GetLogsRequest request);
+  v1::GraphInfo WithDraining(v1::GraphInfo graph) const;
+  void AddLocalLogs(const v1::GetLogsRequest& request, v1::GetLogsResponse& response) const;
   absl::Status NothingCalled(std::string_view name) const;
 
   Registry& registry_;

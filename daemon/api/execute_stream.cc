@@ -1,9 +1,12 @@
 #include "daemon/api/execute_stream.h"
 
 #include <deque>
+#include <map>
+#include <ranges>
 
 #include "client/rpc/chunked_payload.h"
 #include "core/value/error_value.h"
+#include "daemon/api/auth.h"
 
 namespace daglane::daemon {
 namespace {
@@ -11,15 +14,18 @@ namespace {
 using Answer = PendingRequest::Answer;
 using Stop = PendingRequest::Stop;
 
+enum class Rpc { kExecute, kExecuteStream, kStream };
+
 // One read and one write are under way at a time, each continued by its own callback. No callback
 // runs with the mutex held.
 class ExecuteStream : public std::enable_shared_from_this<ExecuteStream> {
  public:
-  ExecuteStream(const std::shared_ptr<const RoutingContext>& routing, ServerCallPtr call,
-                bool is_streamed)
+  ExecuteStream(const std::shared_ptr<const RoutingContext>& routing, ServerCallPtr call, Role role,
+                Rpc rpc)
       : call_(std::move(call)),
         router_(std::make_shared<RequestRouter>(routing, call_->reach())),
-        is_streamed_(is_streamed) {}
+        role_(role),
+        rpc_(rpc) {}
 
   void Begin() {
     // This keeps the stream alive for as long as the call lasts.
@@ -32,32 +38,39 @@ class ExecuteStream : public std::enable_shared_from_this<ExecuteStream> {
     RequestPtr request;
     // Its size if it is a call. A graph's max_inflight bounds its executions.
     size_t call_bytes = 0;
+    bool is_answered = false;
+    // It waits here for the answers to earlier requests, unless its own is unordered.
     std::optional<Answer> answer;
   };
 
-  // A callback that does nothing once the stream has gone.
-  template <class Method, class... Bound>
-  auto Weakly(Method method, Bound... bound) {
-    return [weak = weak_from_this(), method, bound...](auto... arguments) {
-      if (const auto self = weak.lock())
-        std::invoke(method, self, bound..., std::move(arguments)...);
-    };
-  }
+  struct Outgoing {
+    uint64_t number;
+    Answer answer;
+  };
 
-  void ReadNext() { call_->Read<v1::ExecuteRequest>(Weakly(&ExecuteStream::OnMessage)); }
+  // The answer that is being written.
+  struct Writing {
+    uint64_t number;
+    bool is_step;
+  };
+
+  bool has_many_requests() const { return rpc_ == Rpc::kExecuteStream; }
+
+  void ReadNext() { call_->Read<v1::ExecuteRequest>(Weakly(this, &ExecuteStream::OnMessage)); }
 
   void OnMessage(std::optional<v1::ExecuteRequest> message) {
     if (!message) {
       return EndRequests(
           reader_.is_partway()
               ? absl::UnavailableError("the stream ended in the middle of an attachment")
-          : is_streamed_ ? absl::OkStatus()
-                         : BadArgument("the call has no request."));
+          : has_many_requests() ? absl::OkStatus()
+                                : BadArgument("the call has no request."));
     }
-    if (!is_streamed_ && (message->attachment_size() != 0 || !message->chunk().empty()))
+    if (!has_many_requests() && (message->attachment_size() != 0 || !message->chunk().empty()))
       return EndRequests(BadArgument("attachments need ExecuteStream."));
-    if (is_streamed_ && message->cancel() != 0 && !reader_.is_partway()) {
-      Cancel(message->cancel());
+    if (has_many_requests() && (message->cancel() != 0 || message->grant() != 0) &&
+        !reader_.is_partway()) {
+      Control(*message);
       return ReadNext();
     }
     if (const absl::Status added = reader_.Add(*std::move(message)); !added.ok())
@@ -67,21 +80,36 @@ class ExecuteStream : public std::enable_shared_from_this<ExecuteStream> {
 
   void StartRequest() {
     auto [message, attachment] = reader_.Take();
+    if (role_ == Role::kExecutor) {
+      if (message.has_call()) return EndRequests(absl::PermissionDeniedError(kExecuteOnly));
+      message.set_execute_only(true);
+      // A ticket could make an actor wait for ever.
+      message.clear_ticket();
+    }
+    if (rpc_ == Rpc::kStream) {
+      message.set_id(1);
+      message.set_unordered(true);
+      message.set_wants_steps(true);
+      message.set_without_attachments(true);
+    }
     const size_t call_bytes =
         message.has_call() ? message.ByteSizeLong() + message.attachment_size() : 0;
     absl::ReleasableMutexLock lock(mutex_);
     const auto request = std::make_shared<PendingRequest>(
-        std::move(message), std::move(attachment), is_streamed_,
-        Weakly(&ExecuteStream::OnAnswer, first_number_ + entries_.size()));
-    entries_.push_back({request, call_bytes});
+        std::move(message), std::move(attachment), rpc_ != Rpc::kExecute, client_,
+        Weakly(this, &ExecuteStream::OnAnswer, next_number_));
+    relays_steps_ |=
+        request->wants_steps() && role_ == Role::kOwner && call_->reach() == Reach::kThisNode;
+    if (!request->is_unordered()) ordered_.push_back(next_number_);
+    entries_[next_number_++] = {request, call_bytes};
     call_bytes_ += call_bytes;
-    if (is_over_) request->RequestStop(StopAtEnd());
+    if (is_over_) request->RequestStop(StopAtEnd(*request));
     lock.Release();
-    router_->Start(request, Weakly(&ExecuteStream::OnStarted));
+    router_->Start(request, Weakly(this, &ExecuteStream::OnStarted));
   }
 
   void OnStarted(size_t useful_overlap) {
-    if (!is_streamed_) return;
+    if (!has_many_requests()) return;
     absl::ReleasableMutexLock lock(mutex_);
     if (!HasRoom(useful_overlap)) {
       read_again_at_ = useful_overlap;
@@ -92,7 +120,9 @@ class ExecuteStream : public std::enable_shared_from_this<ExecuteStream> {
   }
 
   bool HasRoom(size_t useful_overlap) const ABSL_SHARED_LOCKS_REQUIRED(mutex_) {
-    return entries_.size() <= useful_overlap && call_bytes_ <= kMaxWaitingCallBytes;
+    // A daemon that relays steps bounds its own requests, and its grants must not wait behind one.
+    return (relays_steps_ || entries_.size() <= useful_overlap) &&
+           call_bytes_ <= kMaxWaitingCallBytes;
   }
 
   // The call finishes with `status` once the requests so far have been answered.
@@ -104,35 +134,70 @@ class ExecuteStream : public std::enable_shared_from_this<ExecuteStream> {
     call_->Finish(status);
   }
 
-  void Cancel(uint64_t id) {
+  // Carries out a cancellation or a grant.
+  void Control(const v1::ExecuteRequest& message) {
     const absl::MutexLock lock(mutex_);
-    for (const Entry& entry : entries_) {
-      if (entry.request->id() == id && !entry.answer) entry.request->RequestStop(Stop::kAlways);
+    const uint64_t id = message.cancel() != 0 ? message.cancel() : message.id();
+    for (const Entry& entry : std::views::values(entries_)) {
+      if (entry.request->id() != id || entry.is_answered) continue;
+      message.cancel() != 0 ? entry.request->RequestStop(Stop::kAlways)
+                            : entry.request->Grant(message.grant());
     }
   }
 
-  // Cancelling a unary call cancels its execution. The end of a stream only drops the results of
-  // those that have started.
-  Stop StopAtEnd() const { return is_streamed_ ? Stop::kIfWaiting : Stop::kAlways; }
+  // Cancelling a call with one request cancels its execution. The end of ExecuteStream only drops
+  // the results of those that have started, unless they asked for steps.
+  Stop StopAtEnd(const PendingRequest& request) const {
+    return has_many_requests() && !request.wants_steps() ? Stop::kIfWaiting : Stop::kAlways;
+  }
 
   void StopUnanswered() {
     const absl::MutexLock lock(mutex_);
     is_over_ = true;
-    for (const Entry& entry : entries_) {
-      if (!entry.answer) entry.request->RequestStop(StopAtEnd());
+    for (const Entry& entry : std::views::values(entries_)) {
+      if (!entry.is_answered) entry.request->RequestStop(StopAtEnd(*entry.request));
     }
   }
 
   void OnAnswer(uint64_t number, Answer answer) {
     absl::ReleasableMutexLock lock(mutex_);
-    Entry& entry = entries_[number - first_number_];
-    if (number != first_number_) {
+    Entry& entry = entries_.at(number);
+    entry.is_answered = !answer.response.is_step();
+    if (entry.request->is_unordered()) {
+      outgoing_.emplace_back(number, std::move(answer));
+    } else {
       entry.answer = std::move(answer);
-      return;
     }
-    entry.answer.emplace();
+    for (; !ordered_.empty() && entries_.at(ordered_.front()).answer; ordered_.pop_front())
+      outgoing_.emplace_back(ordered_.front(), *std::move(entries_.at(ordered_.front()).answer));
+    std::optional<Answer> next = writing_ ? std::nullopt : TakeOutgoing();
     lock.Release();
-    is_streamed_ ? WriteAnswer(std::move(answer)) : FinishUnary(answer.response);
+    if (next) WriteAnswer(*std::move(next));
+  }
+
+  std::optional<Answer> TakeOutgoing() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    writing_.reset();
+    if (outgoing_.empty()) return std::nullopt;
+    Outgoing next = std::move(outgoing_.front());
+    outgoing_.pop_front();
+    writing_ = {next.number, next.answer.response.is_step()};
+    return std::move(next.answer);
+  }
+
+  // An error ends it, and so does the last response, which has outputs only if the graph does not
+  // stream.
+  void WriteStep(v1::ExecuteResponse& response) {
+    const auto failed = std::ranges::find_if(response.outputs(), &v1::Output::has_error);
+    if (failed != response.outputs().end()) *response.mutable_error() = failed->error();
+    if (response.has_error()) return FinishUnary(response);
+    const bool is_last = !response.is_step();
+    response.clear_id();
+    response.clear_is_step();
+    response.clear_ends_steps();
+    if (!is_last) return call_->Write(response, Weakly(this, &ExecuteStream::OnWritten));
+    auto is_skipped = [](const v1::Output& output) { return output.value().skipped(); };
+    std::ranges::all_of(response.outputs(), is_skipped) ? call_->Finish(absl::OkStatus())
+                                                        : FinishUnary(response);
   }
 
   void FinishUnary(const v1::ExecuteResponse& response) const {
@@ -142,11 +207,13 @@ class ExecuteStream : public std::enable_shared_from_this<ExecuteStream> {
         absl::ResourceExhaustedError("the outputs exceed 2 GiB, which needs ExecuteStream."));
   }
 
-  // The answer is the first entry's, which stays in place until all of it has been written.
+  // Its entry stays in place until all of it has been written.
   void WriteAnswer(Answer answer) {
+    if (rpc_ == Rpc::kExecute) return FinishUnary(answer.response);
+    if (rpc_ == Rpc::kStream) return WriteStep(answer.response);
     answer.response.set_attachment_size(answer.attachment.size);
     chunks_ = client::AttachmentWriter(std::move(answer.attachment));
-    call_->Write(answer.response, Weakly(&ExecuteStream::OnWritten));
+    call_->Write(answer.response, Weakly(this, &ExecuteStream::OnWritten));
   }
 
   void OnWritten() {
@@ -156,16 +223,19 @@ class ExecuteStream : public std::enable_shared_from_this<ExecuteStream> {
       lock.Release();
       v1::ExecuteResponse chunk;
       chunks_.Next(*chunk.mutable_chunk());
-      return call_->Write(chunk, Weakly(&ExecuteStream::OnWritten));
+      return call_->Write(chunk, Weakly(this, &ExecuteStream::OnWritten));
     }
     chunks_ = client::AttachmentWriter();
-    call_bytes_ -= entries_.front().call_bytes;
-    entries_.pop_front();
-    ++first_number_;
+    const auto entry = entries_.find(writing_->number);
+    if (!writing_->is_step) {
+      call_bytes_ -= entry->second.call_bytes;
+      entries_.erase(entry);
+    } else if (rpc_ == Rpc::kStream) {
+      entry->second.request->Grant(1);
+    }
     const bool reads = read_again_at_ && HasRoom(*read_again_at_);
     if (reads) read_again_at_.reset();
-    std::optional<Answer> next;
-    if (!entries_.empty() && entries_.front().answer) next = std::move(*entries_.front().answer);
+    std::optional<Answer> next = TakeOutgoing();
     const std::optional<absl::Status> status = entries_.empty() ? final_status_ : std::nullopt;
     lock.Release();
     if (reads) ReadNext();
@@ -175,31 +245,44 @@ class ExecuteStream : public std::enable_shared_from_this<ExecuteStream> {
 
   const ServerCallPtr call_;
   const std::shared_ptr<RequestRouter> router_;
-  const bool is_streamed_;
+  const Role role_;
+  const Rpc rpc_;
+  const uint64_t client_ = ExecutionQueue::NewClientId();
   // Only the chain of reads uses the first of these, and only the chain of writes the second.
   client::MessageReader<v1::ExecuteRequest> reader_;
   client::AttachmentWriter chunks_;
 
   absl::Mutex mutex_;
-  // The requests whose answers have yet to be written, and the number of the first.
-  std::deque<Entry> entries_ ABSL_GUARDED_BY(mutex_);
-  uint64_t first_number_ ABSL_GUARDED_BY(mutex_) = 0;
+  // The requests whose answers have yet to be written, by number.
+  std::map<uint64_t, Entry> entries_ ABSL_GUARDED_BY(mutex_);
+  uint64_t next_number_ ABSL_GUARDED_BY(mutex_) = 0;
+  // Those of them whose answers must keep their order, and have yet to join `outgoing_`.
+  std::deque<uint64_t> ordered_ ABSL_GUARDED_BY(mutex_);
+  std::deque<Outgoing> outgoing_ ABSL_GUARDED_BY(mutex_);
+  std::optional<Writing> writing_ ABSL_GUARDED_BY(mutex_);
   size_t call_bytes_ ABSL_GUARDED_BY(mutex_) = 0;
   // While reading is paused, the number of entries at which it goes on.
   std::optional<size_t> read_again_at_ ABSL_GUARDED_BY(mutex_);
   std::optional<absl::Status> final_status_ ABSL_GUARDED_BY(mutex_);
+  bool relays_steps_ ABSL_GUARDED_BY(mutex_) = false;
   bool is_over_ ABSL_GUARDED_BY(mutex_) = false;
 };
 
 }  // namespace
 
-void ServeExecute(const std::shared_ptr<const RoutingContext>& routing, const ServerCallPtr& call) {
-  std::make_shared<ExecuteStream>(routing, call, /*is_streamed=*/false)->Begin();
+void ServeExecute(const std::shared_ptr<const RoutingContext>& routing, Role role,
+                  const ServerCallPtr& call) {
+  std::make_shared<ExecuteStream>(routing, call, role, Rpc::kExecute)->Begin();
 }
 
-void ServeExecuteStream(const std::shared_ptr<const RoutingContext>& routing,
+void ServeExecuteStream(const std::shared_ptr<const RoutingContext>& routing, Role role,
                         const ServerCallPtr& call) {
-  std::make_shared<ExecuteStream>(routing, call, /*is_streamed=*/true)->Begin();
+  std::make_shared<ExecuteStream>(routing, call, role, Rpc::kExecuteStream)->Begin();
+}
+
+void ServeStream(const std::shared_ptr<const RoutingContext>& routing, Role role,
+                 const ServerCallPtr& call) {
+  std::make_shared<ExecuteStream>(routing, call, role, Rpc::kStream)->Begin();
 }
 
 }  // namespace daglane::daemon

@@ -8,11 +8,14 @@
 
 namespace daglane::daemon {
 
-void ServeExecute(const std::shared_ptr<const RoutingContext>& routing, const ServerCallPtr& call);
+void ServeExecute(const std::shared_ptr<const RoutingContext>& routing, Role role,
+                  const ServerCallPtr& call);
 
 // Requests start and are answered in order. A client that stops reading holds only its own results,
 // and only as many as may be in flight, before its requests wait too.
-void ServeExecuteStream(const std::shared_ptr<const RoutingContext>& routing,
+void ServeExecuteStream(const std::shared_ptr<const RoutingContext>& routing, Role role,
                         const ServerCallPtr& call);
+void ServeStream(const std::shared_ptr<const RoutingContext>& routing, Role role,
+                 const ServerCallPtr& call);
 
 }  // namespace daglane::daemon

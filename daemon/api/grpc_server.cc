@@ -1,7 +1,7 @@
 #include "daemon/api/grpc_server.h"
 
 #include <grpcpp/ext/proto_server_reflection_plugin.h>
-#include <grpcpp/health_check_service_interface.h>
+
 #include <grpcpp/impl/server_callback_handlers.h>
 #include <grpcpp/impl/service_type.h>
 #include <grpcpp/server_builder.h>
@@ -37,14 +37,14 @@ absl::Status CheckSocketPath(const std::string& path) {
 // Registers handlers as gRPC's generated code registers methods, with bytes for their messages.
 class RawService final : public grpc::Service {
  public:
-  void Add(const RpcHandler& handler, const std::string& node) {
+  void Add(const RpcHandler& handler, const std::string& node, const ServerAuth& auth) {
     using grpc::internal::RpcMethod;
     using Adapter = grpc::internal::CallbackBidiHandler<grpc::ByteBuffer, grpc::ByteBuffer>;
     AddMethod(
         new grpc::internal::RpcServiceMethod(handler.path, RpcMethod::BIDI_STREAMING, nullptr));
     MarkMethodRawCallback(num_methods_++,
-                          new Adapter([handler, node](grpc::CallbackServerContext* context) {
-                            return StartCall(*context, handler, node);
+                          new Adapter([handler, node, auth](grpc::CallbackServerContext* context) {
+                            return StartCall(*context, handler, node, auth);
                           }));
   }
 
@@ -54,15 +54,14 @@ class RawService final : public grpc::Service {
 
 class RunningServer final : public GrpcServer {
  public:
-  RunningServer(const std::vector<RpcHandler>& handlers, const std::string& node) {
+  RunningServer(const std::vector<RpcHandler>& handlers, const std::string& node,
+                const ServerAuth& auth) {
     static std::once_flag once;
-    std::call_once(once, [] {
-      grpc::EnableDefaultHealthCheckService(true);
-      grpc::reflection::InitProtoReflectionServerBuilderPlugin();
-    });
+    std::call_once(once, grpc::reflection::InitProtoReflectionServerBuilderPlugin);
     for (const RpcHandler& handler : handlers) {
       const std::string_view path = handler.path;
-      services_[path.substr(0, path.rfind('/'))].Add(handler, node);
+      services_[path.substr(0, path.rfind('/'))].Add(handler, node, auth);
+      if (handler.handle_for_executor != nullptr) open_to_executors_.emplace(path);
     }
   }
 
@@ -70,8 +69,6 @@ class RunningServer final : public GrpcServer {
     if (server_ != nullptr)
       server_->Shutdown(std::chrono::system_clock::now() + std::chrono::milliseconds(50));
   }
-
-  void ReportNotServing() override { server_->GetHealthCheckService()->Shutdown(); }
 
   bool ListenOnPath(const client::Address& address) {
     grpc::ServerBuilder builder;
@@ -91,9 +88,11 @@ class RunningServer final : public GrpcServer {
   bool ListenOnPort(const client::Address& address, const ServerAuth& auth,
                     std::chrono::milliseconds timeout) {
     grpc::ServerBuilder builder;
-    builder.AddListeningPort(address.ToString(), CredentialsOf(auth));
-    client::Keepalive(timeout).Apply(
-        [&](const char* name, int value) { builder.AddChannelArgument(name, value); });
+    builder.AddListeningPort(address.ToString(), CredentialsOf(auth, open_to_executors_));
+    // A server cannot tell a caller's lanes apart.
+    client::Keepalive(timeout).Apply(rpc::Lane::kMain, [&](const char* name, int value) {
+      builder.AddChannelArgument(name, value);
+    });
     builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
     return Build(builder);
   }
@@ -110,6 +109,7 @@ class RunningServer final : public GrpcServer {
   }
 
   std::map<std::string_view, RawService> services_;
+  std::set<std::string, std::less<>> open_to_executors_;
   std::unique_ptr<grpc::Server> server_;
 };
 
@@ -119,7 +119,8 @@ absl::StatusOr<std::unique_ptr<GrpcServer>> GrpcServer::Start(
     const Options& options, const std::vector<RpcHandler>& handlers) {
   const client::Address& address = options.address;
   if (!address.is_tcp()) RETURN_IF_ERROR(CheckSocketPath(address.path));
-  auto server = std::make_unique<RunningServer>(handlers, options.node);
+  auto server = std::make_unique<RunningServer>(handlers, options.node,
+                                                address.is_tcp() ? options.auth : ServerAuth());
   if (address.is_tcp() ? server->ListenOnPort(address, options.auth, options.peer_timeout)
                        : server->ListenOnPath(address))
     return server;

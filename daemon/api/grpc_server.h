@@ -30,9 +30,6 @@ class GrpcServer {
                                                            const std::vector<RpcHandler>& handlers);
 
   virtual ~GrpcServer() = default;
-
-  // Health checks fail from now on.
-  virtual void ReportNotServing() = 0;
 };
 
 }  // namespace daglane::daemon

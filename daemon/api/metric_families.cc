@@ -65,6 +65,9 @@ void AddStats(const Labels& graph, const v1::GraphStats& stats, Page& page) {
   page.Add("failed_outputs_total", "Outputs that were errors.", graph, stats.failed_outputs());
   page.AddTimes("execution_seconds", "From submitting to the last output, for a sample.", graph,
                 stats.times());
+  if (stats.has_open_requests())
+    page.Add("open_requests", "Streams that have started and not ended.", graph,
+             stats.open_requests());
   for (const v1::ActorStats& actor : stats.actors()) {
     if (actor.activity() == v1::ActorStats::ACTIVITY_UNSPECIFIED) continue;
     const Labels labels = {graph[0], {"actor", actor.name()}};
@@ -72,6 +75,11 @@ void AddStats(const Labels& graph, const v1::GraphStats& stats, Page& page) {
              actor.executions());
     page.Add("actor_busy_seconds_total", "Time in the graph's tasks.", labels,
              actor.busy_seconds());
+    page.Add("actor_batches_total", "Calls of batched methods.", labels, actor.batches());
+    page.Add("actor_batched_executions_total", "Executions that those calls have served.", labels,
+             actor.batched());
+    page.Add("actor_skipped_tasks_total", "Tasks that an actor has skipped.", labels,
+             actor.skipped());
     page.Add("actor_running_seconds", "How long the current task has run, or 0.", labels,
              actor.activity() == v1::ActorStats::ACTIVITY_RUNNING ? actor.seconds() : 0);
     page.AddTimes("actor_work_seconds", "An actor's time in one execution, for a sample.", labels,

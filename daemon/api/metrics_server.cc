@@ -32,7 +32,7 @@ class Collector final : public prometheus::Collectable {
   using Stats = std::pair<v1::NodeStats, std::vector<v1::GraphInfo>>;
 
   static Async<> Observe(Registry& registry, std::shared_ptr<std::promise<Stats>> promise) {
-    std::vector<v1::GraphInfo> graphs = co_await ObserveGraphs(registry.Graphs());
+    std::vector<v1::GraphInfo> graphs = co_await ObserveGraphs(registry.graphs().All());
     promise->set_value({ObserveNode(registry), std::move(graphs)});
   }
 

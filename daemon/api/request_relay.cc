@@ -24,9 +24,12 @@ class RequestRelay::Responses {
     if (reader_.is_partway()) return;
     auto [response, attachment] = reader_.Take();
     absl::ReleasableMutexLock lock(mutex_);
-    if (awaited_.empty()) return;
-    const RequestPtr request = std::move(awaited_.front());
-    awaited_.pop_front();
+    const auto found = std::ranges::find(awaited_, response.id(), [](const RequestPtr& each) {
+      return each->is_unordered() ? each->id() : 0;
+    });
+    if (found == awaited_.end()) return;
+    const RequestPtr request = response.is_step() ? *found : std::move(*found);
+    if (!response.is_step()) awaited_.erase(found);
     lock.Release();
     request->Deliver({std::move(response), client::AttachmentOf(attachment)});
   }
@@ -73,13 +76,21 @@ void RequestRelay::Forward(const RequestPtr& request, Callback on_sent) const {
     message.Clear();
     chunks.Next(*message.mutable_chunk());
   }
-  // A cancellation must not come between the chunks, and `on_sent` lets the caller send one.
+  // A cancellation or a grant must not come between the chunks, and `on_sent` lets the caller send
+  // one.
   call_->Write(message, [call = call_, request, on_sent = std::move(on_sent)]() mutable {
-    request->OnStop([call, id = request->id()](PendingRequest::Stop how) {
+    auto stop = [call, id = request->id()](PendingRequest::Stop how) {
       v1::ExecuteRequest cancellation;
       cancellation.set_cancel(id);
       if (how == PendingRequest::Stop::kAlways && id != 0) call->Write(cancellation);
-    });
+    };
+    auto grant = [call, id = request->id()](uint32_t steps) {
+      v1::ExecuteRequest granted;
+      granted.set_id(id);
+      granted.set_grant(steps);
+      call->Write(granted);
+    };
+    request->SetControls({stop, grant});
     on_sent();
   });
   if (!request->is_streamed()) call_->WritesDone();

@@ -1,5 +1,6 @@
 #include "daemon/api/request_router.h"
 
+#include "client/rpc/daemon_stub.h"
 #include "core/value/error_value.h"
 #include "daemon/api/cluster_lookup.h"
 
@@ -74,8 +75,9 @@ Async<absl::Status> RequestRouter::TryToLocate(const RequestPtr& request,
   const bool is_call = request->request().has_call();
   absl::Status not_here;
   if (is_call) {
-    const auto actor = registry.resources().actors().Find(target.name, target.instance);
+    auto actor = registry.resources().actors().Find(target.name, target.instance);
     if (actor.ok()) {
+      if (target.instance == 0) actor = registry.calls().LeastBusyReplica(*actor);
       if (const Value& death = (*actor)->worker()->death_error(); IsError(death)) {
         request->FailCall(death);
         on_started(kMaxInflight);
@@ -87,7 +89,13 @@ Async<absl::Status> RequestRouter::TryToLocate(const RequestPtr& request,
     }
     not_here = actor.status();
   } else {
-    const absl::StatusOr<GraphPtr> graph = registry.FindGraph(target.name, target.instance);
+    absl::StatusOr<GraphPtr> graph = registry.FindGraph(target.name, target.instance);
+    if (request->request().execute_only() &&
+        (graph.ok() ? (*graph)->session() != nullptr : absl::IsNotFound(graph.status())))
+      graph = NoPublishedGraph(target.name);
+    // What holds it up may name a file.
+    if (request->request().execute_only() && absl::IsUnavailable(graph.status()))
+      graph = client::NotRestored("graph", target.name, "");
     if (graph.ok()) {
       CO_ASSIGN_OR_RETURN(const auto queue, (*graph)->queue());
       RunOnRpcThread(std::bind_front(StartExecution, request, queue, on_started));

@@ -22,6 +22,8 @@ class ServerCall {
 
   // kThisNode if the caller is another daemon.
   virtual Reach reach() const = 0;
+  // The name under which the caller answers heartbeats, or empty if it does not.
+  virtual const std::string& caller() const = 0;
 
   // Gives the next request, or nothing if there are no more. One read at a time may be waiting.
   template <class Request, class OnRequest>
@@ -57,15 +59,40 @@ class ServerCall {
 
 using ServerCallPtr = std::shared_ptr<ServerCall>;
 
+// What a caller's token allows.
+enum class Role {
+  kOwner,
+  // It has the execute token, and may only execute published graphs and ask about those.
+  kExecutor,
+};
+
 // gRPC's threads call a method's handler with each new call.
 struct RpcHandler {
+  using Handle = std::function<void(const ServerCallPtr&)>;
+
   const char* path;
-  std::function<void(const ServerCallPtr&)> handle;
+  Handle handle;
+  // It serves the callers that have the execute token. If it is null, those are refused.
+  Handle handle_for_executor;
 };
+
+// For a method that is the same to either role.
+inline RpcHandler OpenToExecutors(RpcHandler handler) {
+  handler.handle_for_executor = handler.handle;
+  return handler;
+}
 
 // Runs `work` on one of gRPC's threads. It is for copying a large request or response, which must
 // hold up neither the control loop nor a data thread.
 void RunOnRpcThread(Callback work);
+
+// A callback that calls a method of a shared object, and does nothing once that has gone.
+template <class Object, class Method, class... Bound>
+auto Weakly(Object* object, Method method, Bound... bound) {
+  return [weak = object->weak_from_this(), method, bound...](auto... arguments) {
+    if (const auto self = weak.lock()) std::invoke(method, self, bound..., std::move(arguments)...);
+  };
+}
 
 // Read and Write, for a coroutine.
 template <class Request>

@@ -14,11 +14,21 @@ namespace {
 // A status travels as metadata, which peers cap near 8 KB, and escaping can triple its size.
 constexpr size_t kLongestMessage = 2000;
 
+std::optional<std::string_view> MetadataOf(const grpc::CallbackServerContext& context,
+                                           const char* key) {
+  const auto found = context.client_metadata().find(key);
+  if (found == context.client_metadata().end()) return std::nullopt;
+  return std::string_view(found->second.data(), found->second.size());
+}
+
 // gRPC never runs a reaction inside the call that starts its operation, so operations are started
 // with the mutex held.
 class Reactor final : public ServerCall, public RawReactor {
  public:
-  Reactor(grpc::CallbackServerContext& context, Reach reach) : context_(context), reach_(reach) {}
+  Reactor(grpc::CallbackServerContext& context, Reach reach)
+      : context_(context),
+        reach_(reach),
+        caller_(MetadataOf(context, client::kCallerKey).value_or("")) {}
 
   // It lives at least until gRPC has done with it.
   static std::shared_ptr<Reactor> Create(grpc::CallbackServerContext& context, Reach reach) {
@@ -27,6 +37,7 @@ class Reactor final : public ServerCall, public RawReactor {
   }
 
   Reach reach() const override { return reach_; }
+  const std::string& caller() const override { return caller_; }
 
   void Write(const Message& response, Callback on_written) override {
     Enqueue(response, std::move(on_written), /*is_last=*/false);
@@ -162,6 +173,7 @@ class Reactor final : public ServerCall, public RawReactor {
   // It is gone some time after the call has finished.
   grpc::CallbackServerContext& context_;
   const Reach reach_;
+  const std::string caller_;
   std::shared_ptr<Reactor> self_;
   grpc::ByteBuffer received_;
 
@@ -177,15 +189,18 @@ class Reactor final : public ServerCall, public RawReactor {
 }  // namespace
 
 RawReactor* StartCall(grpc::CallbackServerContext& context, const RpcHandler& handler,
-                      std::string_view node) {
-  const auto found = context.client_metadata().find(client::kPeerKey);
-  const bool is_peer = found != context.client_metadata().end();
-  const std::string_view version =
-      is_peer ? std::string_view(found->second.data(), found->second.size()) : kPeerProtocol;
+                      std::string_view node, const ServerAuth& auth) {
+  const std::optional<std::string_view> peer = MetadataOf(context, client::kPeerKey);
+  const std::string_view version = peer.value_or(kPeerProtocol);
   const std::shared_ptr<Reactor> call =
-      Reactor::Create(context, is_peer ? Reach::kThisNode : Reach::kCluster);
-  if (version == kPeerProtocol) {
-    handler.handle(call);
+      Reactor::Create(context, peer ? Reach::kThisNode : Reach::kCluster);
+  const bool is_owner = auth.execute_token.empty() ||
+                        Presents(MetadataOf(context, client::kTokenKey).value_or(""), auth.token);
+  const RpcHandler::Handle& handle = is_owner ? handler.handle : handler.handle_for_executor;
+  if (handle == nullptr) {
+    call->Finish(absl::PermissionDeniedError(kExecuteOnly));
+  } else if (version == kPeerProtocol) {
+    handle(call);
   } else {
     call->Finish(absl::UnavailableError(
         absl::StrCat("node ", Quote(node), " runs Daglane ", kVersion, ", which speaks version ",

@@ -1,9 +1,12 @@
 #include "daemon/api/service.h"
 
 #include "absl/cleanup/cleanup.h"
+#include "core/base/replica_name.h"
 #include "core/graph_file/graph_file.h"
 #include "daemon/api/cluster_lookup.h"
 #include "daemon/api/execute_stream.h"
+#include "daemon/api/executor_service.h"
+#include "daemon/cluster/peer_upload.h"
 #include "daemon/coordinator/planner.h"
 #include "scheduler/compile.h"
 
@@ -51,14 +54,42 @@ Async<absl::StatusOr<v1::PlanResponse>> Plan(Registry& registry, v1::PlanRequest
   co_return response;
 }
 
+// A graph's versions must all be on the daemon that has its queue.
+Async<absl::StatusOr<v1::SubmitResponse>> ReplaceOn(const Peer& holder,
+                                                    std::shared_ptr<const v1::GraphDef> def,
+                                                    v1::SubmitRequest original,
+                                                    const ThreadPool& pool) {
+  const auto request = std::make_shared<v1::SubmitRequest>(std::move(original));
+  auto copy = [request, def] { return (*request->mutable_graph() = *def), true; };
+  co_await pool.Run(std::move(copy));
+  PeerUpload upload(request);
+  upload.Add(*request->mutable_graph());
+  CO_ASSIGN_OR_RETURN(*request->mutable_files(), co_await upload.Send(holder.connection, pool));
+  co_return co_await StartOnPeer(holder.connection, rpc::kSubmit, request, pool);
+}
+
 Async<absl::StatusOr<v1::SubmitResponse>> Submit(Registry& registry, v1::SubmitRequest request,
                                                  Reach reach) {
   CO_ASSIGN_OR_RETURN(const LoadedGraph loaded, co_await LoadGraph(registry, request));
-  const absl::StatusOr<GraphPtr> graph = co_await registry.Submit(loaded.def, request, reach);
+  if (request.replace() && request.session().empty() &&
+      absl::IsNotFound(registry.FindGraph(loaded.def->name()).status())) {
+    PeerQuery peer_query(registry.peers(), reach);
+    const Peer* holder = co_await peer_query.WithGraph(loaded.def->name());
+    if (holder != nullptr) {
+      absl::StatusOr<v1::SubmitResponse> response = co_await ReplaceOn(
+          *holder, loaded.def, std::move(request), registry.resources().threads().pool());
+      if (!response.ok()) co_return loaded.source.Locate(response.status());
+      co_return response;
+    }
+  }
+  // A replacement that another daemon has passed on may use any node too.
+  const absl::StatusOr<GraphPtr> graph =
+      co_await registry.Submit(loaded.def, request, request.replace() ? Reach::kCluster : reach);
   if (!graph.ok()) co_return loaded.source.Locate(graph.status());
   v1::SubmitResponse response;
   response.set_name((*graph)->name());
   response.set_instance((*graph)->instance());
+  response.set_version((*graph)->version());
   *response.mutable_plan() = (*graph)->plan();
   *response.mutable_actors() = (*graph)->Describe().actors();
   co_return response;
@@ -69,25 +100,34 @@ Async<absl::StatusOr<v1::CreateActorResponse>> CreateActor(Registry& registry,
                                                            Reach reach) {
   client::ResolvePaths({}, *request.mutable_actor());
   v1::CreateActorResponse response;
-  CO_ASSIGN_OR_RETURN(*response.mutable_actor(),
-                      co_await registry.CreateActor(std::move(request), reach));
+  // Another daemon asks for one replica at a time.
+  if (request.actor().replicas() <= 1 || request.actor().has_replica()) {
+    CO_ASSIGN_OR_RETURN(*response.mutable_actor(),
+                        co_await registry.CreateActor(std::move(request), reach));
+    co_return response;
+  }
+  v1::ActorDef& def = *request.mutable_actor();
+  std::vector<client::Target> made;
+  for (int index = 0; index < def.replicas(); ++index) {
+    def.mutable_replica()->set_index(index);
+    if (index != 0) def.set_name(ReplicaName(response.actor().name(), index));
+    const absl::StatusOr<v1::ActorInfo> replica = co_await registry.CreateActor(request, reach);
+    if (!replica.ok()) {
+      co_await ClusterLookup(registry, reach).KillEach(std::move(made));
+      co_return replica.status();
+    }
+    made.push_back(client::Target::Of(*replica));
+    if (index == 0) *response.mutable_actor() = *replica;
+  }
   co_return response;
 }
 
 Async<absl::Status> ReceiveFiles(const NodeResources& resources, ServerCall& call) {
-  using Delivery = std::shared_ptr<FileCache::Delivery>;
   const ThreadPool& pool = resources.threads().pool();
   std::optional<v1::SendFilesRequest> request = co_await Receive<v1::SendFilesRequest>(call);
   if (!request) co_return BadArgument("the stream ended before the manifest.");
-  auto begin = [cache = resources.files(), manifest = *std::move(request)] {
-    return absl::StatusOr<Delivery>(cache->Begin(manifest));
-  };
-  Delivery delivery;
-  while (true) {
-    CO_ASSIGN_OR_RETURN(delivery, co_await pool.Run(begin));
-    if (delivery != nullptr) break;
-    co_await Sleep(std::chrono::milliseconds(20));
-  }
+  CO_ASSIGN_OR_RETURN(NodeResources::DeliveryPtr delivery,
+                      co_await resources.BeginDelivery(*std::move(request)));
   // Removing the files may take long.
   const absl::Cleanup release = [&] { pool.loop().Post([dropped = std::move(delivery)] {}); };
 
@@ -101,7 +141,7 @@ Async<absl::Status> ReceiveFiles(const NodeResources& resources, ServerCall& cal
     CO_RETURN_IF_ERROR(co_await pool.Run(std::move(add)));
   }
   v1::SendFilesResponse stored;
-  stored.set_root(delivery->tree().root());
+  stored.set_root(delivery->tree()->root());
   call.Write(stored);
   request = co_await Receive<v1::SendFilesRequest>(call);
   co_return request ? BadArgument("more came than was asked for.") : absl::OkStatus();
@@ -133,7 +173,7 @@ Async<absl::Status> OpenSession(Registry& registry, const std::string& attach_so
   greeting.set_peer_timeout_seconds(
       std::chrono::duration<double>(registry.peers().timeout()).count());
   greeting.set_node(registry.name());
-  greeting.set_peers_use_tls(registry.peers().uses_tls());
+
   call.Write(greeting);
   const Future<bool> forwarded;
   AsyncScope forwarding;
@@ -169,7 +209,15 @@ std::vector<RpcHandler> PublicService(ControlDispatcher& dispatcher, Registry& r
                                                     auto member) {
     return dispatcher.Unary(method, std::bind_front(LookUp<Request, Response>, state, member));
   };
+  auto or_for_executors = [](RpcHandler whole, const RpcHandler& reduced) {
+    whole.handle_for_executor = reduced.handle;
+    return whole;
+  };
   const auto routing = std::make_shared<RoutingContext>(registry, dispatcher.Spawner());
+  auto execute = [&](const char* path, auto serve) {
+    return RpcHandler{path, std::bind_front(serve, routing, Role::kOwner),
+                      std::bind_front(serve, routing, Role::kExecutor)};
+  };
   return {
       dispatcher.Unary(rpc::kPlan, std::bind_front(Plan, state)),
       dispatcher.Unary(rpc::kSubmit, std::bind_front(Submit, state)),
@@ -177,16 +225,21 @@ std::vector<RpcHandler> PublicService(ControlDispatcher& dispatcher, Registry& r
       look_up(rpc::kTeardown, &ClusterLookup::Teardown),
       look_up(rpc::kKillActor, &ClusterLookup::KillActor),
       look_up(rpc::kList, &ClusterLookup::List),
-      look_up(rpc::kDescribe, &ClusterLookup::Describe),
+      or_for_executors(look_up(rpc::kDescribe, &ClusterLookup::Describe),
+                       dispatcher.Unary(rpc::kDescribe, std::bind_front(DescribeSignature, state))),
       look_up(rpc::kGetLogs, &ClusterLookup::GetLogs),
       look_up(rpc::kTrace, &ClusterLookup::Trace),
       look_up(rpc::kGetCluster, &ClusterLookup::GetCluster),
       dispatcher.Stream(rpc::kSendFiles, std::bind_front(SendFiles, state)),
-      dispatcher.Stream(rpc::kOpenSession, std::bind_front(OpenSession, state, attach_socket)),
-      // These three do not need the control loop.
-      {rpc::kExecute.path, std::bind_front(ServeExecute, routing)},
-      {rpc::kExecuteStream.path, std::bind_front(ServeExecuteStream, routing)},
-      {rpc::kPing.path, [](const ServerCallPtr& call) { call->FinishWith(v1::PingResponse()); }},
+      or_for_executors(
+          dispatcher.Stream(rpc::kOpenSession, std::bind_front(OpenSession, state, attach_socket)),
+          dispatcher.Stream(rpc::kOpenSession, std::bind_front(OpenEmptySession, state))),
+      // These four do not need the control loop.
+      execute(rpc::kExecute.path, ServeExecute),
+      execute(rpc::kExecuteStream.path, ServeExecuteStream),
+      execute(rpc::kStream.path, ServeStream),
+      OpenToExecutors({rpc::kPing.path,
+                       [](const ServerCallPtr& call) { call->FinishWith(v1::PingResponse()); }}),
   };
 }
 

@@ -7,7 +7,7 @@
 namespace daglane::rpc {
 
 inline constexpr Method<internal::Nothing, internal::Inventory> kSurvey{
-    "/daglane.internal.Peer/Survey"};
+    "/daglane.internal.Peer/Survey", Lane::kPings};
 inline constexpr Method<internal::Order, internal::Report> kRunPart{
     "/daglane.internal.Peer/RunPart"};
 inline constexpr Method<internal::CallsRequest, internal::CallsReport> kServeCalls{

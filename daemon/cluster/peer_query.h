@@ -32,6 +32,7 @@ class PeerQuery {
   PeerQuery(PeerConnections& peers, Reach reach) : peers_(peers), reach_(reach) {}
 
   const std::string& own_id() const { return peers_.own_id(); }
+  bool uses_tls() const { return peers_.uses_tls(); }
 
   // From now on, a peer that has only just left another query waiting is not asked. This is for
   // calls that come one after another, which would otherwise each wait out the timeout.

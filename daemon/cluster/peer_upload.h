@@ -1,4 +1,4 @@
-// Sends files to another daemon from the control loop.
+// Sends files, and the requests that name them, to another daemon from the control loop.
 #pragma once
 
 #include <memory>
@@ -35,5 +35,19 @@ class PeerUpload {
   const std::shared_ptr<State> state_;
   std::optional<rpc::AsyncCall<v1::SendFilesRequest, v1::SendFilesResponse>> call_;
 };
+
+// Asks a peer to start a graph or an actor. The request may be large, so the pool writes it.
+template <class Request, class Response>
+Async<absl::StatusOr<Response>> StartOnPeer(const client::Connection& peer,
+                                            rpc::Method<Request, Response> method,
+                                            std::shared_ptr<Request> request,
+                                            const ThreadPool& pool) {
+  rpc::AsyncCall call(peer, method, rpc::TimeLimit(rpc::kStartLimit));
+  pool.loop().Post([request, writer = call.writer()] {
+    writer->Write(*request);
+    writer->WritesDone();
+  });
+  co_return co_await call.Result();
+}
 
 }  // namespace daglane::daemon

@@ -3,6 +3,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
+#include "core/base/environment.h"
 #include "core/base/status.h"
 #include "core/base/subprocess.h"
 #include "core/base/text.h"
@@ -12,7 +13,7 @@ namespace {
 
 uint32_t NumberFromEnvironment(const char* name) {
   uint32_t number = 0;
-  return absl::SimpleAtoi(client::FromEnvironment(name), &number) ? number : 0;
+  return absl::SimpleAtoi(FromEnvironment(name), &number) ? number : 0;
 }
 
 absl::StatusOr<std::string> DescribeNodes(const std::string& list) {
@@ -41,9 +42,8 @@ absl::StatusOr<SlurmStep> SlurmStep::Find(uint16_t first_port) {
   uint64_t port = first_port != 0
                       ? first_port
                       : 10'000 + (uint64_t{NumberFromEnvironment("SLURM_JOB_ID")} * 997 % 18'000);
-  ASSIGN_OR_RETURN(const std::string text,
-                   DescribeNodes(client::FromEnvironment("SLURM_STEP_NODELIST")));
-  SlurmStep step{.own_name = client::FromEnvironment("SLURMD_NODENAME")};
+  ASSIGN_OR_RETURN(const std::string text, DescribeNodes(FromEnvironment("SLURM_STEP_NODELIST")));
+  SlurmStep step{.own_name = FromEnvironment("SLURMD_NODENAME")};
   for (const std::string_view line : absl::StrSplit(text, '\n')) {
     if (!line.starts_with("NodeName=")) continue;
     if (!std::in_range<uint16_t>(port))

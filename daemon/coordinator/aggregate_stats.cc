@@ -29,6 +29,7 @@ class Reader {
     stats_.set_submitted(feeder.submitted());
     stats_.set_finished(feeder.finished());
     stats_.set_failed_outputs(feeder.failed_outputs());
+    if (plan_.has_steps()) stats_.set_open_requests(feeder.open_requests());
     *stats_.mutable_times() = feeder.times();
     stats_.set_clock_seconds(
         std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count());
@@ -55,8 +56,11 @@ class Reader {
     stats.set_executions(reading->finished());
     stats.set_busy_seconds(reading->busy_seconds());
     *stats.mutable_times() = reading->times();
+    stats.set_batches(reading->batches());
+    stats.set_batched(reading->batched());
+    stats.set_skipped(reading->skipped());
     const bool is_idle = reading->activity() == Stats::ACTIVITY_RECEIVING &&
-                         reading->finished() >= stats_.submitted();
+                         std::max(reading->finished(), stats_.finished()) >= stats_.submitted();
     stats.set_activity(is_idle ? Stats::ACTIVITY_IDLE : reading->activity());
     stats.set_doing(is_idle ? "idle" : Doing(*reading));
     stats.set_seconds(reading->seconds());
@@ -136,17 +140,20 @@ class Reader {
     const auto& actors = stats_.actors();
     if (actors.empty() || stats_.finished() == stats_.submitted()) return;
     const auto slowest = std::ranges::min_element(actors, {}, [&](const Stats& actor) {
-      return std::tuple(actor.executions(), -Blame(actor), -actor.seconds());
+      return std::tuple(plan_.is_serving() ? 0 : actor.executions(), -Blame(actor),
+                        -actor.seconds());
     });
     const uint64_t execution = std::max(slowest->executions(), stats_.finished());
-    if (execution >= stats_.submitted()) return;
-    stats_.set_holdup(absl::StrCat("execution ", execution, " waits for actor ",
-                                   Quote(slowest->name()), " (node ", Printable(slowest->node()),
-                                   "), which is ", slowest->doing(),
-                                   slowest->activity() == Stats::ACTIVITY_UNSPECIFIED
-                                       ? ""
-                                       : absl::StrFormat(" (for %.3g s)", slowest->seconds()),
-                                   "."));
+    // Where executions overtake each other, the counts do not say which is the oldest.
+    if (plan_.is_serving() ? Blame(*slowest) == 0 : execution >= stats_.submitted()) return;
+    stats_.set_holdup(
+        absl::StrCat(plan_.is_serving() ? "an execution" : absl::StrCat("execution ", execution),
+                     " waits for actor ", Quote(slowest->name()), " (node ",
+                     Printable(slowest->node()), "), which is ", slowest->doing(),
+                     slowest->activity() == Stats::ACTIVITY_UNSPECIFIED
+                         ? ""
+                         : absl::StrFormat(" (for %.3g s)", slowest->seconds()),
+                     "."));
   }
 
   const v1::Plan& plan_;

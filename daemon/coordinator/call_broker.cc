@@ -2,10 +2,10 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "client/rpc/async_call.h"
+#include "core/base/replica_name.h"
 #include "core/value/error_value.h"
 #include "core/value/proto_codec.h"
 #include "daemon/base/hangup.h"
-#include "daemon/base/log.h"
 #include "daemon/cluster/peer_methods.h"
 #include "daemon/node/part_connections.h"
 #include "feeder/call_backend.h"
@@ -16,6 +16,10 @@ namespace {
 
 ConnectionId DataConnectionOf(const internal::CallsRequest& request) {
   return {request.connection(), 0, ConnectionId::kValues};
+}
+
+std::string TlsKeyOf(const internal::CallsRequest& request) {
+  return request.uses_tls() ? daemon::TlsKeyOf(request.secret(), DataConnectionOf(request)) : "";
 }
 
 // A death ends the socket too, and the report of that then comes first.
@@ -115,6 +119,7 @@ Async<absl::Status> CallBroker::OpenToPeer(const internal::ConnectCalls& request
   *lease.mutable_actor() = request;
   lease.set_connection(RandomNumber());
   lease.set_secret(BytesOf(RandomBytes()));
+  lease.set_uses_tls(peers_.uses_tls());
   rpc::AsyncCall call(peer->connection, rpc::kServeCalls);
   call.writer()->Write(lease);
   AsyncScope monitor;
@@ -130,7 +135,7 @@ Async<absl::Status> CallBroker::OpenToPeer(const internal::ConnectCalls& request
                           co_await DialNode(resources_, peer->name(), peer->DataAddress(),
                                             std::span(&id, 1), lease.secret()));
       monitor.Spawn(EndAfterHangup(made[id].get(), peer->name(), peers_.timeout(), connection));
-      connection.GiveSocketToCaller(std::move(made[id]));
+      CO_RETURN_IF_ERROR(connection.GiveSocketToCaller(std::move(made[id]), TlsKeyOf(lease)));
     }
   }
 }
@@ -146,8 +151,7 @@ Async<absl::Status> CallBroker::OpenForPeer(const internal::CallsRequest& reques
                                         request.secret(), {id});
   notify(internal::CALLS_CONNECTED, {}, {});
   DataConnections made = co_await expectation.Await();
-  connection.GiveSocketToWorker(actor->worker(), std::move(made[id]));
-  co_return absl::OkStatus();
+  co_return connection.GiveSocketToWorker(actor->worker(), std::move(made[id]), TlsKeyOf(request));
 }
 
 void CallBroker::Drain() {
@@ -167,10 +171,8 @@ absl::StatusOr<CallBroker::QueuePtr> CallBroker::OpenQueue(const ActorPtr& actor
     ASSIGN_OR_RETURN(poller_, stream::Poller::Create());
     scope_.Spawn(stream::PollOnLoop(poller_));
   }
-  client::Signature signature = client::Signature::OfActor(actor->name(), resources_.node().name());
-  signature.on_long_wait = [](const std::string& sentence) {
-    Log(LogLevel::kWarning, "long wait", {{"cause", sentence}});
-  };
+  client::Signature signature = ExecutionQueue::ForDaemon(
+      client::Signature::OfActor(actor->name(), resources_.node().name()));
   ASSIGN_OR_RETURN(std::shared_ptr<client::Feeder> feeder,
                    client::FeedThroughConnection(
                        signature, {.connect = OwnConnector(actor), .poller = poller_}));
@@ -202,6 +204,21 @@ Async<> CallBroker::KeepQueue(ActorPtr actor, QueuePtr queue, Future<bool> finis
   co_await closed.Wait();
   queued_actors_.erase(listed);
   queue_closed_.NotifyAll();
+}
+
+ActorPtr CallBroker::LeastBusyReplica(const ActorPtr& first) const {
+  auto load = [this](const ActorPtr& replica) {
+    const auto queue = shared_queues_.find(replica);
+    return std::pair(IsError(replica->worker()->death_error()),
+                     queue != shared_queues_.end() ? queue->second->load() : 0);
+  };
+  ActorPtr best = first;
+  for (int index = 1; index < first->placement().replicas(); ++index) {
+    const absl::StatusOr<ActorPtr> other =
+        resources_.actors().Find(ReplicaName(first->name(), index));
+    if (other.ok() && load(*other) < load(best)) best = *other;
+  }
+  return best;
 }
 
 Async<> CallBroker::AwaitClosedQueues() {

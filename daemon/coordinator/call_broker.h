@@ -31,6 +31,8 @@ class CallBroker {
   using QueuePtr = std::shared_ptr<ExecutionQueue>;
   absl::StatusOr<QueuePtr> SharedQueueOf(const ActorPtr& actor);
   absl::StatusOr<QueuePtr> OpenQueue(const ActorPtr& actor);
+  // Of an actor's living replicas on this node, the one whose shared queue has the fewest calls.
+  ActorPtr LeastBusyReplica(const ActorPtr& first) const;
   // Returns once the queues of the actors that have ended are closed.
   Async<> AwaitClosedQueues();
 

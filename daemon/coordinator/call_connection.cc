@@ -22,14 +22,27 @@ absl::Status CallConnection::OpenRings(const WorkerPtr& worker, Descriptors call
   return absl::OkStatus();
 }
 
-void CallConnection::GiveSocketToWorker(const WorkerPtr& worker, UniqueFd socket) {
+absl::StatusOr<Descriptors> CallConnection::KeepSocket(UniqueFd socket, std::string_view tls_key) {
   socket_ = std::make_shared<UniqueFd>(std::move(socket));
-  worker->Accept({{socket_->get()}, socket_}, end_, pass_);
+  if (tls_key.empty()) return Descriptors{{socket_->get()}, socket_};
+  ASSIGN_OR_RETURN(UniqueFd file, CreateSharedFile("daglane-key", tls_key.size()));
+  if (!WriteAll(file.get(), tls_key)) return SystemError("cannot pass on a connection's key");
+  const auto both =
+      std::make_shared<std::pair<std::shared_ptr<UniqueFd>, UniqueFd>>(socket_, std::move(file));
+  return Descriptors{{socket_->get(), both->second.get()}, both};
 }
 
-void CallConnection::GiveSocketToCaller(UniqueFd socket) {
-  socket_ = std::make_shared<UniqueFd>(std::move(socket));
-  notify_(internal::CALLS_CONNECTED, {}, {{socket_->get()}, socket_});
+absl::Status CallConnection::GiveSocketToWorker(const WorkerPtr& worker, UniqueFd socket,
+                                                std::string_view tls_key) {
+  ASSIGN_OR_RETURN(Descriptors descriptors, KeepSocket(std::move(socket), tls_key));
+  worker->Accept(std::move(descriptors), end_, pass_);
+  return absl::OkStatus();
+}
+
+absl::Status CallConnection::GiveSocketToCaller(UniqueFd socket, std::string_view tls_key) {
+  ASSIGN_OR_RETURN(Descriptors descriptors, KeepSocket(std::move(socket), tls_key));
+  notify_(internal::CALLS_CONNECTED, {}, std::move(descriptors));
+  return absl::OkStatus();
 }
 
 void CallConnection::Drain() {

@@ -28,9 +28,10 @@ class CallConnection {
 
   // Connects a caller on this node to a worker on this node, and tells the caller.
   absl::Status OpenRings(const WorkerPtr& worker, Descriptors caller_doorbell);
-  // Each gives one end of a data connection to the process on this node.
-  void GiveSocketToWorker(const WorkerPtr& worker, UniqueFd socket);
-  void GiveSocketToCaller(UniqueFd socket);
+  // Each gives one end of a data connection to the process on this node. `tls_key` may be empty.
+  absl::Status GiveSocketToWorker(const WorkerPtr& worker, UniqueFd socket,
+                                  std::string_view tls_key);
+  absl::Status GiveSocketToCaller(UniqueFd socket, std::string_view tls_key);
 
   // Asks the caller to close the connection once its calls have been answered.
   void Drain();
@@ -40,6 +41,9 @@ class CallConnection {
   void Cut() const;
 
  private:
+  // Returns what OpenByteStream takes.
+  absl::StatusOr<Descriptors> KeepSocket(UniqueFd socket, std::string_view tls_key);
+
   const Notify notify_;
   RequestGate::Pass pass_;
   // A connection has one of these two. The daemon holds the socket as well as the process does, so

@@ -1,23 +1,10 @@
 #include "daemon/coordinator/feeder_handle.h"
 
-#include <limits>
-
 #include "core/value/error_value.h"
-#include "daemon/base/log.h"
 #include "feeder/channel_backend.h"
 
 namespace daglane::daemon {
 namespace {
-
-client::Signature DaemonSignatureOf(const v1::Plan& plan) {
-  client::Signature signature = client::Signature::Of(plan);
-  signature.on_long_wait = [](const std::string& sentence) {
-    Log(LogLevel::kWarning, "long wait", {{"cause", sentence}});
-  };
-  // Each stream bounds what it holds instead, so that one that stalls fails no other.
-  signature.max_unfetched_bytes = std::numeric_limits<uint64_t>::max();
-  return signature;
-}
 
 std::string Serialize(internal::GraphUpdate update) {
   internal::DaemonMessage message;
@@ -27,19 +14,23 @@ std::string Serialize(internal::GraphUpdate update) {
 
 }  // namespace
 
-DaemonFeederHandle::DaemonFeederHandle(std::shared_ptr<const v1::Plan> plan,
+DaemonFeederHandle::DaemonFeederHandle(std::shared_ptr<const v1::Plan> plan, uint32_t version,
                                        const EventLoop& data_loop,
                                        std::shared_ptr<client::SubmissionOrder> submission_order,
                                        Listener listener)
     : plan_(std::move(plan)),
       submission_order_(std::move(submission_order)),
       listener_(std::move(listener)),
-      queue_(std::make_shared<ExecutionQueue>(data_loop, DaemonSignatureOf(*plan_))) {}
+      queue_(std::make_shared<ExecutionQueue>(data_loop, client::Signature::Of(*plan_), version)) {}
 
 Async<absl::Status> DaemonFeederHandle::Connect(uint32_t deployment, WiredPart::Process ends) {
-  const client::ChannelBackendOptions options{
-      .order = submission_order_, .deployment = deployment, .relay = listener_.on_limit};
-  auto open = [plan = plan_, signature = queue_->signature(), ends = std::move(ends),
+  client::ChannelBackendOptions options{
+      .order = submission_order_,
+      .source = client::SourceOf(*plan_, client::SubmissionOrder::Route::kChannels),
+      .relay = listener_.on_limit};
+  options.source.deployment = deployment;
+  auto open = [plan = plan_, signature = ExecutionQueue::ForDaemon(queue_->signature()),
+               ends = std::move(ends),
                options](std::shared_ptr<client::Feeder>& feeder) -> absl::Status {
     ASSIGN_OR_RETURN(std::vector<UniqueFd> fds, ends.descriptors.Duplicate());
     return client::FeedThroughChannels(signature, *plan, ends.wiring, std::move(fds), options,
@@ -59,6 +50,7 @@ void ClientFeederHandle::OnMessage(const internal::FeederMessage& message,
                                    const std::shared_ptr<AsyncControlSocket>& socket) {
   if (message.has_limit()) return listener_.on_limit(message.limit());
   if (message.drained()) return listener_.on_drained();
+  if (message.suspended()) return listener_.on_suspended();
   socket_ = socket;
   wants_wiring_ = true;
   Update();
@@ -74,6 +66,19 @@ Async<absl::Status> ClientFeederHandle::Connect(uint32_t deployment, WiredPart::
 void ClientFeederHandle::NoteJoined() {
   joined_ = true;
   Update();
+}
+
+bool ClientFeederHandle::LoseReplica(const v1::Replica& replica, const Value& error) {
+  internal::GraphUpdate update;
+  *update.mutable_lost() = replica;
+  if (has_wiring_) Send(update, error);
+  return has_wiring_;
+}
+
+void ClientFeederHandle::SuspendWhenIdle() {
+  internal::GraphUpdate update;
+  update.set_suspend_when_idle(true);
+  Send(update);
 }
 
 void ClientFeederHandle::Suspend(const Value& error) {

@@ -20,6 +20,7 @@ class FeederHandle {
   struct Listener {
     std::function<void(internal::Limit)> on_limit;
     std::function<void()> on_drained;
+    std::function<void()> on_suspended;
   };
 
   virtual ~FeederHandle() = default;
@@ -28,6 +29,10 @@ class FeederHandle {
   virtual Async<absl::Status> Connect(uint32_t deployment, WiredPart::Process ends) = 0;
   // The ranks have joined their communicators.
   virtual void NoteJoined() = 0;
+  // As the Feeder's. False if the feeder has yet to get its ends, and so cannot be told.
+  virtual bool LoseReplica(const v1::Replica& replica, const Value& error) = 0;
+  // Has the feeder suspend itself once that fails no execution, and then tell the listener.
+  virtual void SuspendWhenIdle() = 0;
   // These are as the Feeder's.
   virtual void Suspend(const Value& error) = 0;
   virtual void Drain(const Value& error) = 0;
@@ -38,13 +43,19 @@ class FeederHandle {
 
 class DaemonFeederHandle final : public FeederHandle {
  public:
-  DaemonFeederHandle(std::shared_ptr<const v1::Plan> plan, const EventLoop& data_loop,
+  DaemonFeederHandle(std::shared_ptr<const v1::Plan> plan, uint32_t version,
+                     const EventLoop& data_loop,
                      std::shared_ptr<client::SubmissionOrder> submission_order, Listener listener);
 
   const std::shared_ptr<ExecutionQueue>& queue() const { return queue_; }
 
   Async<absl::Status> Connect(uint32_t deployment, WiredPart::Process ends) override;
   void NoteJoined() override {}
+  void SuspendWhenIdle() override { queue_->SuspendWhenIdle(listener_.on_suspended); }
+  bool LoseReplica(const v1::Replica& replica, const Value& error) override {
+    queue_->LoseReplica(Replica::From(replica), error);
+    return true;
+  }
   void Suspend(const Value& error) override { queue_->Suspend(error); }
   void Drain(const Value& error) override { queue_->Drain(error, listener_.on_drained); }
   void Close(const Value& error) override;
@@ -70,6 +81,8 @@ class ClientFeederHandle final : public FeederHandle {
 
   Async<absl::Status> Connect(uint32_t deployment, WiredPart::Process ends) override;
   void NoteJoined() override;
+  void SuspendWhenIdle() override;
+  bool LoseReplica(const v1::Replica& replica, const Value& error) override;
   void Suspend(const Value& error) override;
   void Drain(const Value& error) override;
   void Close(const Value& error) override;

@@ -2,14 +2,26 @@
 
 #include <algorithm>
 
+#include "client/rpc/async_call.h"
 #include "core/value/error_value.h"
 #include "daemon/base/log.h"
 #include "daemon/coordinator/failure_errors.h"
 #include "scheduler/ir/plan_queries.h"
+#include "scheduler/validate/expand_replicas.h"
 
 namespace daglane::daemon {
 
 using Kind = GraphEvent::Kind;
+
+namespace {
+
+// Whether the plan's actors are other than the graph's, as they are where some have replicas.
+bool HasReplicas(const v1::GraphDef& def, const v1::Plan& plan) {
+  return !std::ranges::equal(def.actors(), plan.actors(), {}, &v1::ActorDef::existing,
+                             &v1::Placement::existing);
+}
+
+}  // namespace
 
 GraphController::GraphController(Identity identity, v1::Plan plan, NodeResources& resources)
     : identity_(std::move(identity)),
@@ -21,12 +33,30 @@ GraphController::GraphController(Identity identity, v1::Plan plan, NodeResources
         if (deployment_ != nullptr && deployment_->id() == limit.deployment())
           deployment_->Relay(limit);
       }),
-      .on_drained = guard_.Wrap([this] { Handle({Kind::kDrained}); })};
+      .on_drained = guard_.Wrap([this] { Handle({Kind::kDrained}); }),
+      .on_suspended = guard_.Wrap([this] {
+        Handle({Kind::kActorRestarting, machine_.generation(),
+                PackError({ErrorCode::kActorDied,
+                           "graph " + Quote(name()) +
+                               " was rewired for a replica that has restarted."})});
+      })};
   if (identity_.submission_order != nullptr) {
-    feeder_ = &daemon_feeder_.emplace(plan_, resources.threads().NextDataLoop(),
+    const GraphPtr predecessor = identity_.predecessor.lock();
+    feeder_ = &daemon_feeder_.emplace(plan_, version(),
+                                      predecessor != nullptr
+                                          ? predecessor->daemon_feeder_->queue()->loop()
+                                          : resources.threads().NextDataLoop(),
                                       identity_.submission_order, listener);
+    const std::shared_ptr<ExecutionQueue>& queue = daemon_feeder_->queue();
+    lent_queue_ = {std::shared_ptr<void>(
+                       nullptr, [queue, set = is_unused_.Setter()](void* /*null*/) { set(true); }),
+                   queue.get()};
   } else {
     feeder_ = &client_feeder_.emplace(instance(), listener);
+  }
+  for (int i = 0; i < plan_->actors_size(); ++i) {
+    const auto found = identity_.actor_instances.find(plan_->actors(i).name());
+    if (found != identity_.actor_instances.end()) actors_[i].set_instance(found->second);
   }
 }
 
@@ -34,6 +64,7 @@ v1::GraphInfo GraphController::Describe() const {
   v1::GraphInfo info;
   info.set_name(name());
   info.set_instance(instance());
+  info.set_version(version());
   info.set_node(plan_->client_node());
   info.set_published(session() == nullptr);
   const GraphState state = machine_.state();
@@ -73,10 +104,21 @@ Async<absl::Status> GraphController::Start(std::shared_ptr<const v1::GraphDef> d
   CO_ASSIGN_OR_RETURN(base_.feeder_doorbell, Doorbell::Create());
   common_.set_name(name());
   common_.set_instance(instance());
+  common_.set_version(version());
+  common_.set_uses_tls(peer_query.uses_tls());
   common_.set_files(files);
+  common_.set_is_published(session() == nullptr);
   common_.set_execution_order(daemon_feeder_ ? peer_query.own_id() : session()->id());
   *common_.mutable_options() = plan_->options();
   def_ = std::move(def);
+  if (HasReplicas(*def_, *plan_)) {
+    auto with_replicas = [def = def_, plan = plan_] {
+      auto expanded = std::make_shared<v1::GraphDef>(*def);
+      scheduler::AddReplicasOf(*plan, *expanded);
+      return expanded;
+    };
+    def_ = co_await base_.resources->threads().pool().Run(std::move(with_replicas));
+  }
   deploying_.Spawn(Deploy(machine_.generation()));
 
   // The ranks join in the feeder's first turn. A client that attaches waits for that itself.
@@ -170,9 +212,44 @@ absl::StatusOr<std::shared_ptr<ExecutionQueue>> GraphController::queue() const {
   RETURN_IF_ERROR(ToStatus(machine_.error()));
   if (machine_.state() == GraphState::kStarting)
     return absl::NotFoundError("graph " + Quote(name()) + " is still starting.");
-  if (daemon_feeder_) return daemon_feeder_->queue();
+  if (lent_queue_ != nullptr) return lent_queue_;
   return BadArgument("graph ", Quote(name()),
                      " is fed by the client that compiled it. Publish a graph to share it.");
+}
+
+absl::StatusOr<std::shared_ptr<Doorbell>> GraphController::CallerDoorbell() {
+  if (caller_doorbell_ == nullptr) {
+    ASSIGN_OR_RETURN(caller_doorbell_, Doorbell::Create());
+  }
+  return caller_doorbell_;
+}
+
+void GraphController::GiveWayTo(GraphController& next) {
+  lent_queue_.reset();
+  if (next.identity_.predecessor.lock().get() == this) {
+    next.caller_doorbell_ = caller_doorbell_;
+    std::vector<uint32_t> instances;
+    instances.reserve(next.actors_.size());
+    for (const v1::ActorInfo& actor : next.actors_) instances.push_back(actor.instance());
+    return daemon_feeder_->queue()->HandOver(next.daemon_feeder_->queue(), std::move(instances));
+  }
+  daemon_feeder_->queue()->RefuseCallers(PackError(
+      {ErrorCode::kGraphClosed,
+       "graph " + Quote(name()) +
+           " was replaced by one with other inputs or outputs. Find it by its name again."}));
+}
+
+Async<bool> GraphController::Retire(Deadline deadline) {
+  if (machine_.state() == GraphState::kStarting) co_return true;
+  // A request may have found the queue, and have yet to join it.
+  co_await is_unused_.Wait(deadline);
+  const Future<bool> drained;
+  daemon_feeder_->queue()->Drain({}, [set = drained.Setter()] { set(true); });
+  co_return co_await drained.Wait(deadline);
+}
+
+Async<> GraphController::AwaitEnd() {
+  co_await changed_.Until([this] { return machine_.has_ended(); });
 }
 
 std::shared_ptr<Deployment> GraphController::observable_deployment() const {
@@ -212,6 +289,7 @@ void GraphController::OnReport(uint32_t generation, const internal::Report& repo
     contested_ = true;
     Handle({Kind::kFailed, generation, PackError({ErrorCode::kCapacity, report.contested()})});
   } else if (report.has_death()) {
+    if (GoOnWithout(report.death())) return;
     Handle({report.death().is_restarting() ? Kind::kActorRestarting : Kind::kFailed, generation,
             FailureError(*plan_, report.death())});
   } else if (report.has_draining()) {
@@ -219,6 +297,59 @@ void GraphController::OnReport(uint32_t generation, const internal::Report& repo
   } else if (report.has_loss()) {
     Handle(LossEvent(Kind::kNodeLost, generation, report.loss()));
   }
+}
+
+bool GraphController::GoOnWithout(const internal::Report::Death& death) {
+  const v1::Placement& dead = plan_->actors(death.actor());
+  // A communicator does not outlive one of its ranks.
+  auto has_it_as_rank = [&](const v1::Communicator& each) {
+    return std::ranges::count(each.actors(), death.actor()) != 0;
+  };
+  if (!dead.has_replica() || machine_.state() != GraphState::kRunning ||
+      std::ranges::any_of(plan_->communicators(), has_it_as_rank))
+    return false;
+  if (!lost_replicas_.insert(death.actor()).second) return true;
+  auto can_stand_in = [&](int actor) {
+    return !lost_replicas_.contains(actor) && plan_->actors(actor).has_replica() &&
+           plan_->actors(actor).replica().set() == dead.replica().set();
+  };
+  if (std::ranges::none_of(std::views::iota(0, plan_->actors_size()), can_stand_in) ||
+      !feeder_->LoseReplica(dead.replica(), FailureError(*plan_, death)))
+    return false;
+  Log(LogLevel::kWarning, "replica lost",
+      {{"graph", name()}, {"actor", dead.name()}, {"cause", death.cause()}});
+  deploying_.Cancel();
+  deploying_.Spawn(RewireForRestartedReplicas());
+  return true;
+}
+
+// The others go on serving while the lost ones are constructed again.
+Async<> GraphController::RewireForRestartedReplicas() {
+  constexpr std::chrono::milliseconds kInterval(50);
+  // Rewiring would silently reset an accumulator.
+  if (std::ranges::count(plan_->tasks(), "accumulate", &v1::PlannedTask::op) != 0) co_return;
+  for (const int replica : std::set(lost_replicas_)) {
+    v1::State state = actors_[replica].state();
+    for (; state == v1::STATE_RESTARTING; state = co_await StateOf(actors_[replica]))
+      co_await Sleep(kInterval);
+    if (state != v1::STATE_RUNNING) co_return;
+  }
+  feeder_->SuspendWhenIdle();
+}
+
+Async<v1::State> GraphController::StateOf(v1::ActorInfo actor) const {
+  const auto peer = base_.peers.find(actor.node());
+  if (peer == base_.peers.end()) {
+    const absl::StatusOr<ActorPtr> local =
+        base_.resources->actors().Find(actor.name(), actor.instance());
+    co_return local.ok() ? (*local)->Describe().state() : v1::STATE_FAILED;
+  }
+  v1::DescribeRequest request;
+  request.set_name(actor.name());
+  const absl::StatusOr<v1::DescribeResponse> found =
+      co_await rpc::Call(peer->second.connection, rpc::kDescribe, request);
+  co_return found.ok() && found->actor().instance() == actor.instance() ? found->actor().state()
+                                                                        : v1::STATE_FAILED;
 }
 
 GraphEvent GraphController::LossEvent(Kind kind, uint32_t generation,
@@ -250,6 +381,7 @@ void GraphController::Perform(GraphAction action, const GraphEvent& event) {
       return feeder_->Close(machine_.error());
     case GraphAction::kRedeploy:
       slow_.clear();
+      lost_replicas_.clear();
       deploying_.Cancel();
       return deploying_.Spawn(Deploy(machine_.generation()));
     case GraphAction::kEndDeployments:
@@ -281,6 +413,7 @@ void GraphController::LogTransition(const GraphStateMachine::Transition& transit
 }
 
 void GraphController::TearDown(std::string_view why) {
+  was_torn_down_ = true;
   Handle({.kind = Kind::kTornDown,
           .error = PackError({ErrorCode::kGraphClosed,
                               absl::StrCat("graph ", Quote(name()), " was torn down", why, ".")})});

@@ -6,6 +6,7 @@
 // rewiring is the same path as starting.
 #pragma once
 
+#include <map>
 #include <memory>
 #include <optional>
 #include <set>
@@ -30,6 +31,12 @@ class GraphController {
     SessionPtr session;
     // Null if the session is to attach and feed it. Otherwise the daemon does, in this order.
     std::shared_ptr<client::SubmissionOrder> submission_order;
+    // As in GraphInfo.
+    uint32_t version = 0;
+    // The version before it, if that one's callers are to move to this one.
+    std::weak_ptr<GraphController> predecessor;
+    // For one that is restored, as in its entry.
+    std::map<std::string, uint32_t> actor_instances;
   };
 
   GraphController(Identity identity, v1::Plan plan, NodeResources& resources);
@@ -37,9 +44,14 @@ class GraphController {
 
   const std::string& name() const { return identity_.name; }
   uint32_t instance() const { return identity_.instance; }
+  uint32_t version() const { return identity_.version; }
   const SessionPtr& session() const { return identity_.session; }
   const v1::Plan& plan() const { return *plan_; }
   v1::GraphInfo Describe() const;
+  // Why it has ended, or null.
+  const Value& error() const { return machine_.error(); }
+  bool was_torn_down() const { return was_torn_down_; }
+  Async<> AwaitEnd();
 
   // Await it once. `peer_query` has reached every other node of the plan, and `files` is as in
   // SubmitRequest. If it fails, the caller must tear the graph down, and after kOutOfRange,
@@ -47,8 +59,10 @@ class GraphController {
   Async<absl::Status> Start(std::shared_ptr<const v1::GraphDef> def, const std::string& files,
                             const PeerQuery& peer_query);
 
-  // The queue of the daemon's feeder for it.
+  // The queue of the daemon's feeder for it. Retire waits until every such pointer has gone.
   absl::StatusOr<std::shared_ptr<ExecutionQueue>> queue() const;
+  // What its local callers ring. It is made for the first of them.
+  absl::StatusOr<std::shared_ptr<Doorbell>> CallerDoorbell();
   // Null unless a client feeds it.
   ClientFeederHandle* client_feeder() { return client_feeder_ ? &*client_feeder_ : nullptr; }
 
@@ -58,6 +72,11 @@ class GraphController {
   // one.
   absl::StatusOr<v1::TraceResponse> ClaimTrace(uint32_t tracer, bool stop);
 
+  // Call it before `next` gets any request. The local callers move to that version if they can.
+  void GiveWayTo(GraphController& next);
+  // Requires GiveWayTo. Says whether its requests have all finished by the deadline.
+  Async<bool> Retire(Deadline deadline);
+
   // Ends it, and starts to stop the actors that it declared. `why` follows "was torn down".
   void TearDown(std::string_view why);
   // Requires TearDown. Returns once those actors are gone, or their nodes are.
@@ -65,6 +84,10 @@ class GraphController {
 
  private:
   void OnReport(uint32_t generation, const internal::Report& report);
+  // False unless the actor is a replica, and the graph can go on with the others.
+  bool GoOnWithout(const internal::Report::Death& death);
+  Async<> RewireForRestartedReplicas();
+  Async<v1::State> StateOf(v1::ActorInfo actor) const;
   GraphEvent LossEvent(GraphEvent::Kind kind, uint32_t generation,
                        const internal::Report::Loss& loss) const;
   void Handle(const GraphEvent& event);
@@ -94,9 +117,12 @@ class GraphController {
   std::vector<v1::ActorInfo> actors_;
   // The actors that have yet to take the current deployment's programs.
   std::set<int> slow_;
+  // The replicas that this deployment has lost.
+  std::set<int> lost_replicas_;
   bool ranks_have_joined_ = false;
   // It ended because its plan was out of date.
   bool contested_ = false;
+  bool was_torn_down_ = false;
   TraceLease trace_lease_;
 
   CallbackGuard guard_;
@@ -104,6 +130,10 @@ class GraphController {
   std::optional<DaemonFeederHandle> daemon_feeder_;
   std::optional<ClientFeederHandle> client_feeder_;
   FeederHandle* feeder_ = nullptr;
+  // The daemon feeder's queue. `is_unused_` is set once this and all its copies have gone.
+  std::shared_ptr<ExecutionQueue> lent_queue_;
+  const Future<bool> is_unused_;
+  std::shared_ptr<Doorbell> caller_doorbell_;
   std::shared_ptr<Deployment> first_deployment_;
   std::shared_ptr<Deployment> deployment_;
   // Whether the feeder has been given the ends of `deployment_`.

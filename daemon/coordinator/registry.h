@@ -7,8 +7,9 @@
 #include <string>
 
 #include "daemon/coordinator/call_broker.h"
-#include "daemon/coordinator/graph_controller.h"
+#include "daemon/coordinator/graph_table.h"
 #include "daemon/coordinator/request_gate.h"
+#include "daemon/coordinator/restorer.h"
 
 namespace daglane::daemon {
 
@@ -22,7 +23,12 @@ class Registry {
       : resources_(std::move(resources), threads),
         peers_(name(), std::move(peers), threads.pool()),
         gate_(std::make_shared<RequestGate>(name())),
-        calls_(resources_, peers_, gate_) {}
+        calls_(resources_, peers_, gate_),
+        graphs_(gate_) {}
+
+  // From then on, it keeps published graphs and detached actors in that folder. Those that are
+  // there already start once the control loop runs.
+  absl::Status OpenState(const std::string& folder);
 
   const std::string& name() const { return resources_.node().name(); }
   NodeResources& resources() { return resources_; }
@@ -44,8 +50,18 @@ class Registry {
                                          const v1::SubmitRequest& request, Reach reach);
   // An `instance` of 0 stands for any.
   absl::StatusOr<GraphPtr> FindGraph(std::string_view name, uint32_t instance = 0) const;
-  // Sorted by name.
-  std::vector<GraphPtr> Graphs() const;
+  const GraphTable& graphs() const { return graphs_; }
+
+  // What the state folder has that is waiting to be restored, and has no workers.
+  v1::ListResponse ListUnrestored() const;
+  bool IsUnrestored(const EntryKey& key, uint32_t instance = 0) const;
+  // Starts a graph or an actor from the state folder.
+  Async<absl::Status> Restore(SnapshotPtr snapshot);
+
+  // Ends every version of a graph, unless its name is empty, and those actors. Neither will be
+  // restored, and nor will the actor called `unrestored_actor`.
+  Future<absl::Status> Remove(const std::string& graph, std::vector<ActorPtr> actors,
+                              const std::string& unrestored_actor = {});
   // Tears the graphs down, and stops `actors` along with the actors that the graphs declared. Only
   // then does it free the graphs' names.
   Completion Dispose(std::vector<GraphPtr> graphs, std::string_view why,
@@ -57,6 +73,8 @@ class Registry {
   // Refuses anything new, and has each graph that runs here end once its executions have.
   void Drain();
   bool IsDrained() const { return gate_->is_empty() && resources_.AllPartsHaveEnded(); }
+  // Returns when the gate closes, or at the deadline.
+  Async<> AwaitClosing(Deadline deadline);
 
   // Ends everything, and refuses anything new.
   Completion Shutdown();
@@ -66,16 +84,44 @@ class Registry {
     SessionPtr session;
     std::function<void()> interrupt;
   };
-  using ActorRequest = std::shared_ptr<const v1::CreateActorRequest>;
+  struct GraphRequest {
+    std::shared_ptr<const v1::GraphDef> def;
+    // As in SubmitRequest.
+    std::string files;
+    std::string session;
+    bool attach = false;
+    bool replace = false;
+    Deadline::duration drain_time{};
+    Reach reach = Reach::kCluster;
+    // Null unless it is to be kept in the state folder.
+    SnapshotPtr snapshot;
+  };
 
-  Async<absl::StatusOr<GraphPtr>> TrySubmit(std::shared_ptr<const v1::GraphDef> def,
-                                            const v1::SubmitRequest& request, Reach reach);
+  struct ActorRequest {
+    std::shared_ptr<const v1::CreateActorRequest> message;
+    bool is_named = true;
+    SessionPtr session;
+    Reach reach = Reach::kCluster;
+  };
+
+  // Fails if the name is taken on this node.
+  absl::Status CheckPublishable(const GraphRequest& request) const;
+  GraphController::Identity IdentityOf(const GraphRequest& request, const v1::Plan& plan);
+  Async<absl::StatusOr<GraphPtr>> StartGraph(GraphRequest request);
+  Async<absl::StatusOr<GraphPtr>> TrySubmit(const GraphRequest& request);
+  // Commits and activates a graph that has started, or disposes of one that has not. It goes on
+  // even if the caller gives up, since the state folder may have been changed by then.
+  Async<> Conclude(GraphPtr graph, absl::Status status, GraphRequest request,
+                   Future<absl::Status> outcome);
+  Async<> Retire(GraphPtr graph, Deadline deadline);
   Async<> FinishDisposal(std::vector<GraphPtr> graphs, std::vector<ActorPtr> actors,
                          Completion done);
-  Async<absl::StatusOr<v1::ActorInfo>> TryCreateActor(ActorRequest request, bool is_named,
-                                                      SessionPtr session, Reach reach);
-  Async<absl::StatusOr<v1::ActorInfo>> StartActor(ActorRequest request, v1::Placement placement,
-                                                  SessionPtr session);
+  Async<absl::StatusOr<v1::ActorInfo>> TryCreateActor(const ActorRequest& request);
+  Async<absl::Status> RestoreActor(SnapshotPtr snapshot);
+  // `snapshot` may be null.
+  Async<absl::StatusOr<v1::ActorInfo>> StartActor(SupervisedActor::Options options,
+                                                  SessionPtr session, bool waits,
+                                                  SnapshotPtr snapshot);
   // "STEM@N", which no daemon of the cluster has made before.
   std::string MakeName(std::string_view stem);
 
@@ -83,11 +129,16 @@ class Registry {
   PeerConnections peers_;
   const std::shared_ptr<RequestGate> gate_;
   CallBroker calls_;
+  GraphTable graphs_;
+  // Both are null without a state folder.
+  std::unique_ptr<DurableState> state_;
+  std::unique_ptr<Restorer> restorer_;
+  AsyncCondition gate_closed_;
   const std::shared_ptr<client::SubmissionOrder> submission_order_ =
       std::make_shared<client::SubmissionOrder>();
   uint32_t names_made_ = 0;
   std::map<std::string, OpenedSession, std::less<>> sessions_;
-  std::map<std::string, GraphPtr, std::less<>> graphs_;
+
   AsyncScope disposals_;
 };
 

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "client/rpc/reconnect_advice.h"
 #include "daemon/cluster/peer_query.h"
 #include "daemon/supervisor/actor_table.h"
 
@@ -31,7 +32,8 @@ class Session {
   Async<> Join();
 
   static absl::Status Ended() {
-    return absl::NotFoundError("the session has ended, or is another daemon's.");
+    return absl::NotFoundError(
+        absl::StrCat("the session has ended, or is another daemon's.", client::kReconnectAdvice));
   }
 
  private:

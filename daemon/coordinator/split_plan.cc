@@ -8,6 +8,13 @@
 namespace daglane::daemon {
 namespace {
 
+// The name by which the daemons know an actor. Two versions of a graph may run at once.
+std::string FullName(const internal::NodePlan& graph, const v1::ActorDef& actor) {
+  if (actor.has_existing()) return actor.existing();
+  return absl::StrCat(graph.name(), graph.version() > 1 ? absl::StrCat(":v", graph.version()) : "",
+                      "/", actor.name());
+}
+
 class Cutter {
  public:
   Cutter(const v1::GraphDef& def, const v1::Plan& plan, const internal::NodePlan& common)
@@ -47,7 +54,7 @@ class Cutter {
       member.mutable_def()->mutable_runtime_env()->mutable_env_vars()->try_emplace(
           "OMP_NUM_THREADS", "1");
     *member.mutable_placement() = plan_.actors(actor);
-    member.mutable_placement()->set_name(FullName(common_.name(), member.def()));
+    member.mutable_placement()->set_name(FullName(common_, member.def()));
     installs_.push_back(member.mutable_install());
     Fill(actor, *installs_.back());
   }
@@ -57,13 +64,24 @@ class Cutter {
     install.set_actor(scheduler::NameOf(plan_, actor));
     install.set_position(actor);
     install.set_graph(common_.name());
+    install.set_instance(common_.instance());
+    install.set_max_inflight(plan_.options().max_inflight());
+    install.set_is_serving(plan_.is_serving());
+    install.set_order(plan_.options().order());
+    install.set_has_skips(has_skips_);
+    install.set_needs_planned_latest(plan_.has_steps() ||
+                                     (common_.is_published() && !plan_.is_serving()));
     *install.mutable_program() = scheduler::ProgramOf(plan_, actor);
     for (const v1::Step& step : install.program().steps()) {
       if (step.has_run()) {
         for (const int task : scheduler::TasksOf(step)) AddTask(task, install);
       } else {
         const int channel = scheduler::ChannelOf(step);
-        (*install.mutable_channel_values())[channel] = plan_.channels(channel).value();
+        const v1::Channel& planned = plan_.channels(channel);
+        (*install.mutable_channel_values())[channel] = planned.value();
+        const int other = step.has_send() ? planned.readers(0) : planned.writer();
+        if (scheduler::IsReplica(plan_, other))
+          (*install.mutable_channel_replicas())[channel] = plan_.actors(other).replica();
       }
     }
   }
@@ -74,6 +92,7 @@ class Cutter {
       (*install.mutable_values())[result] = plan_.values(result);
     for (const int arg : task.args()) {
       const v1::PlannedValue& value = plan_.values(arg);
+      if (value.once()) (*install.mutable_values())[arg] = value;
       if (value.origin() != v1::PlannedValue::ORIGIN_CONSTANT || install.constants().contains(arg))
         continue;
       (*install.mutable_values())[arg] = value;
@@ -136,6 +155,14 @@ class Cutter {
   const v1::GraphDef& def_;
   const v1::Plan& plan_;
   const internal::NodePlan& common_;
+  // Any method may return a skip, and so skip those that take its result.
+  const bool has_skips_ = std::ranges::any_of(plan_.tasks(), [this](const v1::PlannedTask& task) {
+    auto is_result = [this](int arg) {
+      return plan_.values(arg).origin() == v1::PlannedValue::ORIGIN_TASK;
+    };
+    return task.latest() || task.control() == v1::PlannedTask::CONTROL_CONDITION ||
+           (task.has_method() && std::ranges::any_of(task.args(), is_result));
+  });
   absl::flat_hash_set<std::string_view> on_mesh_;
   std::vector<NamedNodePlan> node_plans_;
   absl::flat_hash_map<std::string_view, size_t> positions_;
@@ -146,10 +173,6 @@ class Cutter {
 };
 
 }  // namespace
-
-std::string FullName(std::string_view graph, const v1::ActorDef& actor) {
-  return actor.has_existing() ? actor.existing() : absl::StrCat(graph, "/", actor.name());
-}
 
 std::vector<NamedNodePlan> SplitPlan(
     const v1::GraphDef& def, const v1::Plan& plan, const internal::NodePlan& common,

@@ -14,9 +14,6 @@ struct NamedNodePlan {
   internal::NodePlan node_plan;
 };
 
-// The name by which daemons know an actor of the graph called `graph`.
-std::string FullName(std::string_view graph, const v1::ActorDef& actor);
-
 // Each starts as a copy of `common`, which has the graph's number and name. The client's node comes
 // first. Of two nodes the earlier dials the later, at `data_address(node)`.
 std::vector<NamedNodePlan> SplitPlan(

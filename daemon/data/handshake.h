@@ -55,4 +55,10 @@ inline Digest Prove(Prover prover, std::string_view secret, const Challenge& cha
                                    BytesOf(challenge.nonce), BytesOf(claim.nonce)));
 }
 
+// The pre-shared key with which the two processes that get a connection speak TLS on it.
+inline std::string TlsKeyOf(std::string_view secret, const ConnectionId& connection) {
+  const std::string_view name(reinterpret_cast<const char*>(&connection), sizeof connection);
+  return std::string(BytesOf(Sign(secret, absl::StrCat("k", name))));
+}
+
 }  // namespace daglane::daemon

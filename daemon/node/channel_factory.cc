@@ -159,6 +159,9 @@ class Packer {
       endpoint.add_peers(writes ? DoorbellOf(actor_) : ProgressThreadOf(HolderOf(channel)));
       if (HolderOf(channel) == actor_ && Pass(resources.socket.get())) {
         endpoint.mutable_connection()->set_from_client(planned.writer() == kClient);
+        if (node_plan_.uses_tls())
+          endpoint.mutable_connection()->set_tls_key(TlsKeyOf(
+              node_plan_.secret(), {node_plan_.deployment(), index, ConnectionId::kValues}));
         if (!writes) AddReaders(planned, *endpoint.mutable_connection()->mutable_readers());
       }
     }

@@ -107,6 +107,10 @@ internal::Reading CounterReader::Read(size_t index, std::span<const WorkerPtr> w
   reading.set_finished(process_counters.finished.get());
   reading.set_submitted(process_counters.submitted.get());
   reading.set_failed_outputs(process_counters.failed_outputs.get());
+  reading.set_batches(process_counters.batches.get());
+  reading.set_batched(process_counters.batched.get());
+  reading.set_skipped(process_counters.skipped.get());
+  reading.set_open_requests(process_counters.open_requests.get());
   reading.set_busy_seconds(Seconds(process_counters.busy.get()));
   *reading.mutable_times() = ToHistogram(process_counters.times);
   if (process.member) ReadActivity(process_counters, *workers[*process.member], reading);

@@ -175,7 +175,7 @@ absl::Status FileCache::Open() {
 
 // Links what the cache has, which keeps that from being evicted, and lists the rest.
 absl::Status FileCache::Fill(const v1::SendFilesRequest& manifest, Delivery& delivery) {
-  const std::string& root = delivery.tree().root();
+  const std::string& root = delivery.tree()->root();
   RETURN_IF_ERROR(MakeFolders(slot_ / "blobs"));
   for (const std::string& folder : manifest.folders()) {
     RETURN_IF_ERROR(CheckPath(folder));

@@ -56,7 +56,7 @@ class FileCache : public std::enable_shared_from_this<FileCache> {
     Delivery& operator=(const Delivery&) = delete;
     ~Delivery();
 
-    const FileTree& tree() const { return *tree_; }
+    const TreePtr& tree() const { return tree_; }
     // Positions in the manifest, in the order in which their contents must come.
     std::vector<uint32_t> missing() const;
     bool complete() const { return missing_.empty(); }

@@ -153,7 +153,7 @@ Async<absl::StatusOr<LocalPart::Answer>> LocalPart::Start(internal::NodePlan nod
   deployment_ = node_plan.deployment();
   node_plan_ = std::make_shared<internal::NodePlan>(std::move(node_plan));
   CO_RETURN_IF_ERROR(resources_.Register(*this, *node_plan_));
-  reservation_ = resources_.ReservationOf(node_plan_->instance());
+  reservation_ = resources_.ReservationOf(node_plan_->instance(), node_plan_->version());
   CO_ASSIGN_OR_RETURN(files_, co_await resources_.FindFiles(node_plan_->files()));
   CO_RETURN_IF_ERROR(co_await LaunchActors());
   connections_.emplace(resources_, *node_plan_, report_);
@@ -169,7 +169,7 @@ Async<absl::Status> LocalPart::LaunchActors() {
   for (internal::NodePlan::Member& member : *node_plan_->mutable_members()) {
     if (member.def().has_existing()) continue;
     requests.push_back({std::shared_ptr<const v1::ActorDef>(member.release_def()),
-                        member.placement(), echo_, files_});
+                        member.placement(), echo_, files_, member.instance()});
   }
   const absl::Status admitted = co_await resources_.actors().Admit(std::move(requests), declared_);
   auto next = declared_.begin();

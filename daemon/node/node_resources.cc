@@ -21,16 +21,28 @@ NodeResources::NodeResources(Options options, Threads& threads)
                        found->second.observer->OnNotice(value);
                    }}) {}
 
+Async<absl::StatusOr<NodeResources::DeliveryPtr>> NodeResources::BeginDelivery(
+    v1::SendFilesRequest manifest) const {
+  auto begin = [cache = files_, manifest = std::move(manifest)] {
+    return absl::StatusOr<DeliveryPtr>(cache->Begin(manifest));
+  };
+  while (true) {
+    CO_ASSIGN_OR_RETURN(DeliveryPtr delivery, co_await threads_.pool().Run(begin));
+    if (delivery != nullptr) co_return delivery;
+    co_await Sleep(std::chrono::milliseconds(20));
+  }
+}
+
 Async<absl::StatusOr<TreePtr>> NodeResources::FindFiles(std::string root) const {
   if (root.empty()) co_return nullptr;
   co_return co_await threads_.pool().Run([files = files_, root] { return files->Find(root); });
 }
 
-std::shared_ptr<ShmReservation> NodeResources::ReservationOf(uint32_t instance) {
+std::shared_ptr<ShmReservation> NodeResources::ReservationOf(uint32_t instance, uint32_t version) {
   std::erase_if(reservations_, [](const auto& entry) { return entry.second.expired(); });
-  std::shared_ptr<ShmReservation> reservation = reservations_[instance].lock();
+  std::shared_ptr<ShmReservation> reservation = reservations_[{instance, version}].lock();
   if (reservation == nullptr)
-    reservations_[instance] = reservation = std::make_shared<ShmReservation>(budget());
+    reservations_[{instance, version}] = reservation = std::make_shared<ShmReservation>(budget());
   return reservation;
 }
 

@@ -48,16 +48,17 @@ class NodeResources {
   std::chrono::milliseconds peer_timeout() const { return options_.peer_timeout; }
   const std::shared_ptr<ShmBudget>& budget() const { return options_.budget; }
   Threads& threads() const { return threads_; }
-  // Its methods block, so call them on the pool.
-  const std::shared_ptr<FileCache>& files() const { return files_; }
   ActorTable& actors() { return actors_; }
   const ActorTable& actors() const { return actors_; }
 
+  // It waits while another delivery is bringing some of the same contents.
+  using DeliveryPtr = std::shared_ptr<FileCache::Delivery>;
+  Async<absl::StatusOr<DeliveryPtr>> BeginDelivery(v1::SendFilesRequest manifest) const;
   // The files that were sent under that root, or null if it is empty.
   Async<absl::StatusOr<TreePtr>> FindFiles(std::string root) const;
 
   // The same for every deployment of a graph, as long as one holds it.
-  std::shared_ptr<ShmReservation> ReservationOf(uint32_t instance);
+  std::shared_ptr<ShmReservation> ReservationOf(uint32_t instance, uint32_t version);
 
   // Refuses if another graph has a rank on one of the same actors, but no one feeder would order
   // the executions of both.
@@ -85,7 +86,7 @@ class NodeResources {
   const std::shared_ptr<FileCache> files_;
   // By deployment.
   std::map<uint32_t, Registration> parts_;
-  std::map<uint32_t, std::weak_ptr<ShmReservation>> reservations_;
+  std::map<std::pair<uint32_t, uint32_t>, std::weak_ptr<ShmReservation>> reservations_;
   bool draining_ = false;
   ActorTable actors_;
 };

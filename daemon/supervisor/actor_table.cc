@@ -78,9 +78,8 @@ std::vector<v1::Placement> ActorTable::Residents() const {
   std::vector<v1::Placement> residents;
   for (const ActorPtr& actor : std::views::values(actors_)) {
     v1::Placement& resident = residents.emplace_back(actor->placement());
-    if (!resident.gpus().empty() && actor->worker() != nullptr &&
-        IsError(actor->worker()->death_error()))
-      resident.set_gpu_share(0);
+    resident.set_has_ended(actor->worker() != nullptr && IsError(actor->worker()->death_error()));
+    if (resident.has_ended()) resident.set_gpu_share(0);
   }
   return residents;
 }
@@ -108,7 +107,9 @@ std::vector<std::shared_ptr<const LogBuffer>> ActorTable::Logs(std::string_view 
   const std::string prefix = absl::StrCat(name, "/");
   std::map<std::string_view, std::shared_ptr<const LogBuffer>> latest;
   auto consider = [&](const std::shared_ptr<const LogBuffer>& log) {
-    if (log->actor() == name || log->actor().starts_with(prefix)) latest[log->actor()] = log;
+    if (log->actor() == name || log->actor().starts_with(prefix) ||
+        log->actor().starts_with(absl::StrCat(name, ":v")))
+      latest[log->actor()] = log;
   };
   for (const auto& log : ended_logs_) consider(log);
   for (const ActorPtr& actor : std::views::values(actors_)) consider(actor->log());

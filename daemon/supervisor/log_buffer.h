@@ -2,10 +2,12 @@
 #pragma once
 
 #include <cstdint>
+#include <deque>
 #include <memory>
 #include <string>
 #include <string_view>
 
+#include "core/base/crypto.h"
 #include "daemon/supervisor/log_forwarder.h"
 #include "daglane/v1/service.pb.h"
 
@@ -27,15 +29,26 @@ class LogBuffer {
   void Finish();
 
   v1::GetLogsResponse::Log Read(size_t most_bytes = kKeptBytes) const;
+  v1::GetLogsResponse::Log Read(const v1::GetLogsRequest& request) const;
 
  private:
+  static constexpr size_t kKeptTimes = 1 << 16;
+
+  // As in GetLogsResponse.
+  struct Time {
+    uint64_t offset;
+    int64_t unix_microseconds;
+  };
+
   void EchoLine();
 
   const std::string actor_;
+  const uint32_t id_ = RandomNumber();
   std::shared_ptr<LogForwarder> echo_;
   std::string line_;
   std::string text_;
   uint64_t total_bytes_ = 0;
+  std::deque<Time> times_;
 };
 
 }  // namespace daglane::daemon

@@ -9,6 +9,7 @@ SupervisedActor::SupervisedActor(const Context& context, Options options)
     : context_(context),
       placement_(std::move(options.placement)),
       code_(options.def->cpp() + options.def->python()),
+      instance_(options.instance != 0 ? options.instance : RandomNumber()),
       log_(std::make_shared<LogBuffer>(placement_.name(), std::move(options.echo))),
       def_(std::move(options.def)),
       files_(std::move(options.files)),
@@ -20,6 +21,9 @@ v1::ActorInfo SupervisedActor::Describe() const {
   info.set_node(placement_.node());
   info.set_pid(worker_->pid());
   info.set_code(code_);
+  info.set_max_concurrency(placement_.max_concurrency());
+  info.set_replicas(placement_.replicas());
+  *info.mutable_methods() = placement_.methods();
   info.set_instance(instance_);
   info.set_restarts(restarts_);
   info.set_max_restarts(restart_policy_.max_restarts());
@@ -88,15 +92,30 @@ Async<> SupervisedActor::Supervise() {
 }
 
 Async<absl::Status> SupervisedActor::StartWorker(Clock::duration delay) {
-  auto launch = [def = def_, placement = placement_] { return LaunchWorker(*def, placement); };
+  const auto stamp = std::make_shared<CodeStamp>();
+  auto launch = [def = def_, placement = placement_, stamp] {
+    *stamp = CodeStamp::Of(*def);
+    return LaunchWorker(*def, placement);
+  };
   const ThreadPool& spawner = launched_ ? context_.threads.respawner() : context_.threads.spawner();
   CO_ASSIGN_OR_RETURN(const std::unique_ptr<LaunchedWorker> launched,
                       co_await spawner.Run(std::move(launch)));
+  if (launched_) scope_.Spawn(LogChangedCode(code_stamp_));
+  code_stamp_ = *stamp;
   worker_ = std::make_shared<WorkerProcess>(
       *launched, WorkerProcess::Options{placement_, log_, delay, context_.on_notice});
   Log(LogLevel::kDebug, "worker started", {{"actor", name()}, {"pid", worker_->pid()}});
   if (stopping_) worker_->Stop();
   co_return absl::OkStatus();
+}
+
+Async<> SupervisedActor::LogChangedCode(CodeStamp earlier) const {
+  auto find = [earlier, def = def_] { return earlier.FindChangedFile(*def); };
+  const std::string file = co_await context_.threads.pool().Run(std::move(find));
+  if (file.empty()) co_return;
+  log_->Append("daglane: " + Quote(file) +
+               " has changed since the actor last started, so it may now run other code.\n");
+  Log(LogLevel::kWarning, "actor code changed", {{"actor", name()}, {"file", file}});
 }
 
 Async<bool> SupervisedActor::Restart(const Death& death) {

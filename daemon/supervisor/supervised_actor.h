@@ -9,6 +9,7 @@
 
 #include "core/base/crypto.h"
 #include "daemon/base/threads.h"
+#include "daemon/supervisor/code_stamp.h"
 #include "daemon/supervisor/restart_policy.h"
 #include "daemon/supervisor/worker_process.h"
 
@@ -35,6 +36,8 @@ class SupervisedActor {
     std::shared_ptr<LogForwarder> echo;
     // Keeps the files that it runs from until its last worker has gone. It may be null.
     std::shared_ptr<const void> files;
+    // If this is 0, it gets a new one.
+    uint32_t instance = 0;
   };
 
   SupervisedActor(const Context& context, Options options);
@@ -64,11 +67,12 @@ class SupervisedActor {
   Async<absl::Status> StartWorker(Clock::duration delay);
   // Says whether another worker has taken the place of the one that died.
   Async<bool> Restart(const Death& death);
+  Async<> LogChangedCode(CodeStamp earlier) const;
 
   const Context& context_;
   const v1::Placement placement_;
   const std::string code_;
-  const uint32_t instance_ = RandomNumber();
+  const uint32_t instance_;
   const std::shared_ptr<LogBuffer> log_;
   // It may be large, so it is kept only while another worker may need it.
   std::shared_ptr<const v1::ActorDef> def_;
@@ -76,6 +80,8 @@ class SupervisedActor {
 
   RestartPolicy restart_policy_;
   int restarts_ = 0;
+  // When its latest worker was started.
+  CodeStamp code_stamp_;
   WorkerPtr worker_;
   std::optional<absl::Status> launched_;
   bool is_supervising_ = false;

@@ -5,6 +5,7 @@
 #include "absl/strings/ascii.h"
 #include "core/base/limits.h"
 #include "core/value/error_value.h"
+#include "daemon/base/last_printed.h"
 
 namespace daglane::daemon {
 namespace {
@@ -155,7 +156,7 @@ std::string WorkerProcess::Explain(std::string_view exit, std::string_view last_
   } else if (!stopping_ && !last_output.empty()) {
     // An interpreter that cannot import the package ends like this.
     const std::string_view output = absl::StripTrailingAsciiWhitespace(last_output);
-    return absl::StrCat("its worker ", exit, " while starting. It last printed ",
+    return absl::StrCat("its worker ", exit, " while starting.", kLastPrinted,
                         Quote(output.substr(output.rfind('\n') + 1)), ".");
   }
   return absl::StrCat("its worker ", stopping_ ? "was stopped" : exit, ".");

@@ -42,6 +42,7 @@ spec:
             - --tls-key=/etc/daglane/tls/tls.key
             - --cache-dir=/var/cache/daglane
             - --cache-size=10GiB
+            - --state-dir=/var/lib/daglane/state
           ports:
             - {name: grpc, containerPort: 7400}
             - {name: data, containerPort: 7401}
@@ -63,6 +64,7 @@ spec:
             - {name: token, mountPath: /etc/daglane/token, readOnly: true}
             - {name: tls, mountPath: /etc/daglane/tls, readOnly: true}
             - {name: cache, mountPath: /var/cache/daglane}
+            - {name: state, mountPath: /var/lib/daglane}
             - {name: shm, mountPath: /dev/shm}
       volumes:
         - {name: token, secret: {secretName: daglane-token, defaultMode: 0440}}
@@ -70,3 +72,10 @@ spec:
         - {name: cache, emptyDir: {sizeLimit: 12Gi}}
         # NCCL needs more than the 64 MiB that /dev/shm has by default. This counts towards the limit.
         - {name: shm, emptyDir: {medium: Memory, sizeLimit: 1Gi}}
+  # Each pod keeps the graphs that were published through it, with their code and weights.
+  volumeClaimTemplates:
+    - metadata: {name: state}
+      spec:
+        accessModes: [ReadWriteOnce]
+        resources:
+          requests: {storage: 20Gi}

@@ -42,6 +42,9 @@ typedef struct daglane_object {
   uint64_t size_class;
 } daglane_object;
 
+// The `flavor` of a null that stands for the result of a task that did not run.
+enum { DAGLANE_SKIPPED = 8 };
+
 // All zeros is null. A value holds one reference to its owner, if it has one.
 typedef struct daglane_value {
   uint8_t kind;

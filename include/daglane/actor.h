@@ -15,13 +15,15 @@
 // Tensor, bool, number, string, string_view, or a vector of those. A method may also return
 // nothing, or a tuple for `num_returns`. An exception fails that call alone.
 //
-// The constructor, the methods and the destructor all run on one thread.
+// The constructor, the methods and the destructor all run on one thread. With a `max_concurrency`
+// above 1, the methods run on others.
 #pragma once
 
 #include <daglane/actor_abi.h>
 #include <daglane/catching.h>
 #include <daglane/group.h>
 #include <daglane/reducer_class.h>
+#include <daglane/request.h>
 #include <daglane/tensor.h>
 
 #include <tuple>
@@ -48,6 +50,24 @@ class Context {
                                         shape.size()))
         .AsTensor();
   }
+
+  // Throws in a batched method, which uses `requests`.
+  Request request() const {
+    if (call_.batch_size == 0) return Request(*call_.requests[0]);
+    throw Error(ErrorCode::kInvalidArgument,
+                "a batched method has several requests; use requests()");
+  }
+  // One for each item of the batch, or else just one.
+  std::vector<Request> requests() const {
+    std::vector<Request> all;
+    for (uint32_t i = 0; i < std::max(call_.batch_size, 1U); ++i)
+      all.emplace_back(*call_.requests[i]);
+    return all;
+  }
+
+  // Makes the promise's value the result, in place of what the method returns. Until then the call
+  // counts towards the actor's `max_concurrency`.
+  Promise Defer() const { return Promise(call_.defer(&call_)); }
 
   // Throws unless the task names a group.
   Group group() const {

@@ -35,6 +35,23 @@ typedef struct daglane_group {
                        const daglane_value* in, const daglane_value* out);
 } daglane_group;
 
+// What a caller has submitted, as one actor sees it. The worker may add fields at the end.
+typedef struct daglane_request {
+  uint64_t id;
+  // Counted from 0.
+  int64_t step;
+  // Null until a method sets both. The worker calls `release` with `state` when the request ends.
+  void* state;
+  void (*release)(void* state);
+} daglane_request;
+
+// A result that a method provides after it has returned.
+typedef struct daglane_promise {
+  // Call it once, from any thread. It takes the reference of `result`, which may be an error, and
+  // has finished with any memory that `result` views when it returns.
+  void (*settle)(struct daglane_promise* promise, daglane_value result);
+} daglane_promise;
+
 // One call of a method. The worker may add fields at the end.
 typedef struct daglane_call {
   // The positional arguments, then one for each keyword. The method may move from them.
@@ -55,6 +72,12 @@ typedef struct daglane_call {
   const daglane_gpu* gpu;
   // Null unless the task is in one.
   const daglane_group* group;
+  // 0 unless the task takes batches.
+  uint32_t batch_size;
+  // One request, or one for each execution of the batch. They last until the call has its result.
+  daglane_request* const* requests;
+  // Makes the promise the call's result, unless the method returns an error. Call it at most once.
+  daglane_promise* (*defer)(const struct daglane_call* call);
 } daglane_call;
 
 typedef struct daglane_method {

@@ -12,6 +12,7 @@
 #include <daglane/graph_builder.h>
 
 #include <chrono>
+#include <iterator>
 
 namespace daglane {
 
@@ -49,6 +50,57 @@ class Ref {
     return detail::Checked(daglane_ref_get(handle_.get(), &which.raw()));
   }
 
+  detail::Handle handle_;
+};
+
+// The steps of one request, for one thread at a time. The request ends when this is destroyed.
+//
+//   for (const daglane::Value& token : graph.Stream(prompt)) Print(token);
+class StepStream {
+ public:
+  StepStream(StepStream&&) = default;
+  StepStream& operator=(StepStream&&) = default;
+
+  // Waits for the next step's only output, or for a list of all. Gives nothing after the last step,
+  // and throws the error that has ended the request.
+  std::optional<Value> Next() {
+    if (!handle_) return std::nullopt;
+    Value outputs = detail::Checked(daglane_stream_next(handle_.get()));
+    if (outputs.size() == 0) return std::nullopt;
+    return outputs.size() == 1 ? Value(outputs[0]) : std::move(outputs);
+  }
+
+  // Whether Next would return without waiting, once at most that long has passed.
+  bool WaitFor(std::chrono::nanoseconds timeout) {
+    return !handle_ || detail::Checked(daglane_stream_wait(handle_.get(),
+                                                           std::max<int64_t>(timeout.count(), 0)))
+                           .AsBool();
+  }
+
+  // Ends the request. It does not wait.
+  void Close() { handle_ = {}; }
+
+  class Iterator {
+   public:
+    explicit Iterator(StepStream& stream) : stream_(&stream), step_(stream.Next()) {}
+    const Value& operator*() const { return step_.value(); }
+    Iterator& operator++() { return step_ = stream_->Next(), *this; }
+    bool operator==(std::default_sentinel_t /*end*/) const { return !step_; }
+
+   private:
+    StepStream* stream_;
+    std::optional<Value> step_;
+  };
+  Iterator begin() { return Iterator(*this); }
+  static std::default_sentinel_t end() { return {}; }
+
+ private:
+  friend class Graph;
+
+  StepStream(detail::Handle graph, daglane_object* adopted)
+      : graph_(std::move(graph)), handle_(adopted) {}
+
+  detail::Handle graph_;
   detail::Handle handle_;
 };
 
@@ -102,6 +154,19 @@ class Graph {
     [[maybe_unused]] size_t next = 0;
     if (!ref) (GiveBack<Inputs>(inputs, values[next++]), ...);  // NOLINT(bugprone-use-after-move)
     return ref;
+  }
+
+  // Makes a request of a graph that repeats or has a generator, and never waits. If max_requests
+  // are open, it gets its turn as it is read. For such a graph, Execute gives the last step's
+  // outputs.
+  template <std::convertible_to<Value>... Inputs>
+  StepStream Stream(Inputs&&... inputs) const {
+    std::array<Value, sizeof...(Inputs)> values = {Value(std::forward<Inputs>(inputs))...};
+    daglane_object* stream = nullptr;
+    detail::Checked(daglane_graph_stream(handle_.get(),
+                                         reinterpret_cast<daglane_value*>(values.data()),
+                                         values.size(), deadline_ns_, &stream));
+    return {handle_, stream};
   }
 
   // The same graph, whose executions skip the tasks that have not started that long after they are
@@ -174,7 +239,7 @@ class ActorHandle {
  public:
   std::string_view name() const { return name_.AsString(); }
 
-  // An ordinary call. It goes through the daemon, and runs between the tasks of the actor's graphs.
+  // An ordinary call. It runs between the tasks of the actor's graphs.
   // One client's calls of an actor run in the order in which they were made.
   template <std::convertible_to<Value>... Args>
   Ref Call(std::string_view method, Args&&... args) const {
@@ -189,6 +254,17 @@ class ActorHandle {
                                        &Value::List(values).raw(), &Value::Map(kwargs).raw(),
                                        &ref));
     return Ref(ref);
+  }
+
+  // A handle for each of the processes that stand behind this one.
+  std::vector<ActorHandle> Replicas() const {
+    std::vector<ActorHandle> all;
+    while (true) {
+      daglane_object* replica = nullptr;
+      Value name = detail::Checked(daglane_actor_replica(handle_.get(), all.size(), &replica));
+      if (name.is_null()) return all;
+      all.push_back({std::move(name), replica});
+    }
   }
 
   // Unfinished calls, and the graphs that use the actor, fail with kActorDied.
@@ -206,8 +282,11 @@ class ActorHandle {
 
 inline GraphActor GraphBuilder::Use(const ActorHandle& actor) {
   draft_->actors.push_back(actor.handle_);
+  const Value replicas = actor.Replicas().size() == 1 ? Value(1) : Value();
   draft_->items.push_back(
-      {"actors", Value::Map({{"name", actor.name()}, {"existing", actor.name()}}), {}});
+      {"actors",
+       Value::Map({{"name", actor.name()}, {"existing", actor.name()}, {"replicas", replicas}}),
+       {}});
   return {draft_, actor.name()};
 }
 
@@ -245,13 +324,12 @@ class Client {
   // Compiles a graph and starts its actors. An owned graph is fed from this process through shared
   // memory. A detached one is published under its name, and is fed through the daemon.
   Graph Compile(const GraphBuilder& builder, Lifetime lifetime = Lifetime::kOwned) const {
-    const detail::Draft& draft = *builder.draft_;
-    daglane_object* graph = nullptr;
-    Value signature = detail::Checked(
-        daglane_graph_compile(handle_.get(), draft.file.get(), &draft.Fragment().raw(),
-                              lifetime == Lifetime::kDetached ? 1 : 0, &graph));
-    return {std::move(signature), graph, draft.actors};
+    return Submit(builder, lifetime == Lifetime::kDetached ? 1 : 0);
   }
+
+  // Publishes it as the next version of the graph that has its name, if there is one. The old
+  // version finishes its requests, or goes on if this one does not start.
+  Graph Replace(const GraphBuilder& builder) const { return Submit(builder, 2); }
 
   Graph FindGraph(std::string_view name) const {
     daglane_object* graph = nullptr;
@@ -277,6 +355,14 @@ class Client {
   }
 
  private:
+  Graph Submit(const GraphBuilder& builder, uint32_t publish) const {
+    const detail::Draft& draft = *builder.draft_;
+    daglane_object* graph = nullptr;
+    Value signature = detail::Checked(daglane_graph_compile(
+        handle_.get(), draft.file.get(), &draft.Fragment().raw(), publish, &graph));
+    return {std::move(signature), graph, draft.actors};
+  }
+
   explicit Client(const Value& address, const ConnectOptions& options) {
     const Value given =
         Value::Map({{"token_file", options.token_file}, {"tls_ca", options.tls_ca}});

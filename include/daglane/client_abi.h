@@ -23,6 +23,7 @@ DAGLANE_EXPORT daglane_value daglane_client_address(daglane_object* client);
 
 // These two return the graph's name and signature, as a map of `name`, `inputs` and `outputs`. The
 // graph is that of `file`, if it is not null, plus `fragment`, a map in the shape of a graph file.
+// `publish` is 0 for an owned graph, 1 to publish it, or 2 to replace any that has its name.
 DAGLANE_EXPORT daglane_value daglane_graph_compile(daglane_object* client, daglane_object* file,
                                                    const daglane_value* fragment, uint32_t publish,
                                                    daglane_object** out);
@@ -33,6 +34,15 @@ DAGLANE_EXPORT daglane_value daglane_graph_find(daglane_object* client, const da
 DAGLANE_EXPORT daglane_value daglane_graph_execute(daglane_object* graph, daglane_value* inputs,
                                                    uint64_t num_inputs, int64_t timeout_ns,
                                                    int64_t deadline_ns, daglane_object** out);
+// Makes a request whose steps can be read in turn, by one thread at a time. It never waits, and may
+// move from the inputs. The request ends when its object is released.
+DAGLANE_EXPORT daglane_value daglane_graph_stream(daglane_object* graph, daglane_value* inputs,
+                                                  uint64_t num_inputs, int64_t deadline_ns,
+                                                  daglane_object** out);
+// Whether the next step, or the end, has come in time.
+DAGLANE_EXPORT daglane_value daglane_stream_wait(daglane_object* stream, int64_t timeout_ns);
+// Waits for the next step, and returns a list of its outputs. That is empty at the end.
+DAGLANE_EXPORT daglane_value daglane_stream_next(daglane_object* stream);
 // A map of inputs by name, as a list in the graph's order.
 DAGLANE_EXPORT daglane_value daglane_graph_arrange(daglane_object* graph,
                                                    const daglane_value* named);
@@ -58,6 +68,9 @@ DAGLANE_EXPORT daglane_value daglane_actor_call(daglane_object* actor, const dag
                                                 const daglane_value* args,
                                                 const daglane_value* kwargs, daglane_object** out);
 DAGLANE_EXPORT daglane_value daglane_actor_kill(daglane_object* actor);
+// Gives one of its replicas alone and returns its name, or returns null if it has no more.
+DAGLANE_EXPORT daglane_value daglane_actor_replica(daglane_object* actor, uint64_t position,
+                                                   daglane_object** out);
 
 // Whether every output has arrived in time.
 DAGLANE_EXPORT uint32_t daglane_ref_wait(daglane_object* ref, int64_t timeout_ns);

@@ -21,7 +21,7 @@ namespace daglane {
 enum class Transport { kAuto, kShm, kNccl, kCudaIpc };
 enum class Device { kDefault, kCpu, kGpu };
 enum class Fusion { kAggressive, kVertical, kOff };
-enum class Order { kGraph, kClient };
+enum class Order { kGraph, kClient, kNone };
 
 // A word for each dimension, such as {"S0", "R"}.
 using Layout = std::vector<std::string>;
@@ -45,6 +45,10 @@ struct ActorOptions {
   std::map<std::string, std::string> env_vars{};
   // How often it is constructed again if it dies, or -1 for always.
   int max_restarts = 0;
+  // How many of its methods run at once.
+  std::optional<int> max_concurrency{};
+  // How many processes stand behind it. Each execution or call goes to the least busy.
+  std::optional<int> replicas{};
 };
 
 struct TensorType {
@@ -74,8 +78,11 @@ struct GraphOptions {
   Fusion fusion = Fusion::kAggressive;
   // Those that `daglane top`, traces and metrics read.
   bool counters = true;
-  // Whether this client's later calls, and its other such graphs, wait for an execution.
+  // With kClient, this client's later calls and its other such graphs wait for an execution. With
+  // kNone, an execution may overtake another.
   std::optional<Order> order{};
+  // For a graph that streams: how many requests may be open.
+  std::optional<int> max_requests{};
 };
 
 namespace detail {
@@ -110,6 +117,8 @@ inline Value DescribeActor(std::string_view name, const ActorOptions& options) {
       {"node", options.node},
       {"num_gpus", OrNull(options.num_gpus)},
       {"max_restarts", options.max_restarts},
+      {"max_concurrency", OrNull(options.max_concurrency)},
+      {"replicas", OrNull(options.replicas)},
       {"gpu_ids", ListOf(options.gpu_ids)},
       {"cpu_ids", ListOf(options.cpu_ids)},
       {"runtime_env",
@@ -126,6 +135,7 @@ struct Draft {
     Value definition;
     Value hint;
     Value layout{};
+    Value when{};
   };
 
   // Tasks and constants without names get "Run", "Run_2", ...
@@ -145,6 +155,7 @@ struct Draft {
       std::vector<Value::Entry> fields = item.definition.AsEntries();
       if (!item.hint.is_null()) fields.emplace_back("with_tensor_transport", item.hint);
       if (!item.layout.is_null()) fields.emplace_back("layout", item.layout);
+      if (!item.when.is_null()) fields.emplace_back("when", item.when);
       definitions.push_back(Value::Map(fields));
     }
     return Value::List(definitions);
@@ -160,6 +171,7 @@ struct Draft {
                        {"groups", Section("groups")},
                        {"meshes", Section("meshes")},
                        {"outputs", Value::List(outputs)},
+                       {"repeat", repeat},
                        {"options", options}});
   }
 
@@ -168,6 +180,7 @@ struct Draft {
   std::string name;
   std::vector<Item> items;
   std::vector<Value> outputs;
+  Value repeat;
   Value options;
   // The names of values, and how often each has been used as a stem.
   std::map<std::string, int> names;
@@ -176,6 +189,8 @@ struct Draft {
 };
 
 }  // namespace detail
+
+class Operand;
 
 // An input, a constant or a task's result.
 class Symbol {
@@ -204,6 +219,11 @@ class Symbol {
     draft_->items[item_].layout = detail::ListOf(layout);
     return *this;
   }
+
+  // The task runs only if the condition is true. Otherwise all its results are skipped.
+  inline Symbol When(const Symbol& condition) const;
+  // A new result, which is this one, or `value` where this one was skipped.
+  inline Symbol Otherwise(const Operand& value) const;
 
  private:
   friend class Operand;
@@ -234,6 +254,7 @@ class Operand {
   Operand(const T& constant) : constant_(constant) {}
 
  private:
+  friend class Symbol;
   friend class GraphActor;
   friend class GraphBuilder;
 
@@ -252,6 +273,31 @@ class Operand {
   Value constant_;
 };
 
+inline Symbol Symbol::When(const Symbol& condition) const {
+  detail::Draft::Item& item = draft_->items[item_];
+  if (item.section != "tasks" || !item.when.is_null())
+    throw Error(ErrorCode::kInvalidArgument,
+                "'" + name_ + "' is not a task, or has a condition already");
+  item.when = Operand(condition).NameIn(draft_);
+  return *this;
+}
+
+inline Symbol Symbol::Otherwise(const Operand& value) const {
+  const Value args = Value::List({name_, value.NameIn(draft_)});
+  return Define(
+      draft_, "tasks",
+      Value::Map({{"name", draft_->FreshName("otherwise")}, {"op", "coalesce"}, {"args", args}}));
+}
+
+// It needs `until`, `max_steps` or both.
+struct RepeatOptions {
+  // Inputs, each with the result that takes its place in the next step.
+  std::vector<std::pair<Symbol, Symbol>> feed{};
+  // A result that is true in the last step.
+  std::optional<Symbol> until{};
+  std::optional<int64_t> max_steps{};
+};
+
 struct TaskOptions {
   // By default, the method's or op's, made unique.
   std::string name{};
@@ -266,6 +312,11 @@ struct TaskOptions {
   std::vector<TensorType> returns{};
   // For a method on a mesh: how it takes each argument. By default they are whole.
   std::vector<Layout> arg_layouts{};
+  // For a method: one call serves up to this many executions, and waits this long for them to come.
+  std::optional<int> batch{};
+  std::optional<double> max_wait_seconds{};
+  // For a method: of the executions that are waiting for it, only each client's newest runs it.
+  std::optional<bool> latest{};
 };
 
 struct CollectiveOptions {
@@ -329,6 +380,9 @@ class GraphActor {
              {"kwargs", Value::Map(kwargs)},
              {"attrs", options.dim ? Value::Map({{"dim", *options.dim}}) : Value()},
              {"group", options.group},
+             {"batch", detail::OrNull(options.batch)},
+             {"max_wait_seconds", detail::OrNull(options.max_wait_seconds)},
+             {"latest", detail::OrNull(options.latest)},
              {"returns", detail::ListOf(options.returns, detail::DescribeType)},
              {"arg_layouts",
               detail::ListOf(options.arg_layouts,
@@ -424,14 +478,27 @@ class GraphBuilder {
     draft_->outputs.emplace_back(Operand(result).NameIn(draft_));
   }
 
+  // Makes each request a stream of executions, its steps.
+  void Repeat(const RepeatOptions& options) {
+    auto name_of = [this](const Symbol& symbol) { return Operand(symbol).NameIn(draft_); };
+    std::vector<Value::Entry> feed;
+    feed.reserve(options.feed.size());
+    for (const auto& [input, result] : options.feed)
+      feed.emplace_back(input.name(), name_of(result));
+    draft_->repeat = Value::Map({{"feed", Value::Map(feed)},
+                                 {"until", options.until ? name_of(*options.until) : Value()},
+                                 {"max_steps", detail::OrNull(options.max_steps)}});
+  }
+
   void SetOptions(const GraphOptions& options) {
     constexpr const char* kFusions[] = {"aggressive", "vertical", "off"};
-    constexpr const char* kOrders[] = {"graph", "client"};
+    constexpr const char* kOrders[] = {"graph", "client", "none"};
     const Value order = options.order ? Value(kOrders[static_cast<int>(*options.order)]) : Value();
     draft_->options =
         Value::Map({{"fusion", kFusions[static_cast<int>(options.fusion)]},
                     {"counters", options.counters},
                     {"order", order},
+                    {"max_requests", detail::OrNull(options.max_requests)},
                     {"max_inflight", detail::OrNull(options.max_inflight)},
                     {"max_unfetched_bytes", detail::OrNull(options.max_unfetched_bytes)},
                     {"slot_bytes", detail::OrNull(options.slot_bytes)},

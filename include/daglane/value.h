@@ -63,6 +63,14 @@ class Value {
   Value(const std::string& text) : Value(std::string_view(text)) {}
   Value(const char* text) : Value(std::string_view(text)) {}
 
+  // The result of a task that did not run. A method may return it too. It is a null, and a task
+  // that is given it is skipped in turn.
+  static Value Skipped() {
+    Value skipped;
+    skipped.raw_.flavor = DAGLANE_SKIPPED;
+    return skipped;
+  }
+
   static Value Bytes(std::string_view bytes) { return Blob(Kind::kBytes, bytes); }
   static Value List(std::span<const Value> items) {
     return Container(Kind::kList, items.size(), [&](size_t i) { return items[i]; });
@@ -90,6 +98,7 @@ class Value {
 
   Kind kind() const { return static_cast<Kind>(raw_.kind); }
   bool is_null() const { return kind() == Kind::kNull; }
+  bool is_skipped() const { return raw_.flavor >= DAGLANE_SKIPPED; }
   bool is_tensor() const { return kind() == Kind::kTensor; }
 
   bool AsBool() const { return Expect(Kind::kBool).word != 0; }

@@ -15,24 +15,30 @@ import pkgutil
 from typing import Any
 
 from daglane import collective, dag, exceptions, launch, ops
-from daglane._actors import ActorClass, ActorHandle, cpp, get_actor, kill, method, remote
+from daglane._actors import ActorClass, ActorHandle, cpp, get_actor, kill, remote, replicas
 from daglane._communicator import Communicator
 from daglane._context import RuntimeContext, borrow_output, get_runtime_context
+from daglane._core import SKIPPED, Ref, get
 from daglane._core import VERSION as __version__
-from daglane._core import Ref, get
 from daglane._graphs import CompiledGraph, get_graph, load_graph
 from daglane._mesh import Mesh
+from daglane._method_traits import method
+from daglane._requests import Request, request, requests
 from daglane._session import init, is_initialized, nodes, shutdown
+from daglane._streams import Stream
 from daglane._waiting import wait
 
 __all__ = [
+    "SKIPPED",
     "ActorClass",
     "ActorHandle",
     "Communicator",
     "CompiledGraph",
     "Mesh",
     "Ref",
+    "Request",
     "RuntimeContext",
+    "Stream",
     "__version__",
     "borrow_output",
     "collective",
@@ -52,6 +58,9 @@ __all__ = [
     "nodes",
     "ops",
     "remote",
+    "replicas",
+    "request",
+    "requests",
     "shutdown",
     "wait",
 ]

@@ -29,6 +29,8 @@ class ActorOptions(TypedDict, total=False):
     cpu_ids: Sequence[int] | None
     runtime_env: RuntimeEnv | None
     max_restarts: int | None
+    max_concurrency: int | None
+    replicas: int | None
 
 
 def refuse_unknown(what: str, given: Collection[str], known: Collection[str]) -> None:
@@ -67,6 +69,8 @@ def declared_fields(options: ActorOptions) -> dict[str, Any]:
         "gpu_ids": list(map(int, options.get("gpu_ids") or ())),
         "cpu_ids": list(map(int, options.get("cpu_ids") or ())),
         "max_restarts": options.get("max_restarts"),
+        "max_concurrency": options.get("max_concurrency"),
+        "replicas": options.get("replicas"),
         "runtime_env": {**paths, "env_vars": env_vars},
     }
 

@@ -2,71 +2,110 @@
 
 from __future__ import annotations
 
-import inspect
+import dataclasses
 import sys
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NoReturn, TypeVar, overload
+from typing import TYPE_CHECKING, Any, NoReturn, overload
 
 from daglane import _actor_options, _context, _core, _session
 from daglane._actor_options import ActorOptions
 from daglane._definition import Recipe
+from daglane._method_traits import MethodTraits, declared_traits
 from daglane._pickling import pickle_whole
 from daglane._saving import plain_or_none
+from daglane._streams import RefStream
 from daglane._waiting import AnyRef, Part
-from daglane.dag import TaskNode
+from daglane.dag import InputNode, TaskNode
 from daglane.exceptions import InvalidArgumentError
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
-F = TypeVar("F", bound=Callable[..., Any])
-
-
-# The attribute in which @method leaves num_returns.
-_COUNT = "_daglane_num_returns"
 _REF_TYPES = frozenset((_core.Ref, Part))
-
-
-def refuse_async(name: str, function: object) -> None:
-    if inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function):
-        raise TypeError(
-            f"{name} is an `async def`, but an actor runs one method at a time. Use a plain `def`."
-        )
-
-
-def _check_num_returns(num_returns: int) -> int:
-    if not isinstance(num_returns, int) or num_returns < 1:
-        raise InvalidArgumentError(
-            f"num_returns must be an integer, 1 or more, not {num_returns!r}."
-        )
-    return num_returns
-
-
-def _declared_counts(source: type | str) -> dict[str, int]:
-    members = inspect.getmembers(source, inspect.isfunction)
-    return {name: vars(each)[_COUNT] for name, each in members if _COUNT in vars(each)}
+# How many ordinary calls of one generator method, from one handle, are under way at once.
+_OPEN_GENERATOR_CALLS = 256
 
 
 def _fetched(value: object) -> object:
     return value.get() if isinstance(value, AnyRef) else value
 
 
+class _Replicas:
+    """The processes behind one handle. Most handles have one."""
+
+    def __init__(self, clients: list[_core.Actor], count: int = 1) -> None:
+        # `count` is how many were made.
+        self.clients, self.count = clients, count
+        self.submit: Callable[[tuple[Any, ...], None], Any] = clients[0].submit
+        if len(clients) > 1:
+            choose = _core.ReplicaChooser(clients).choose
+            self.submit = lambda call, timeout: clients[choose()].submit(call, timeout)
+
+    @staticmethod
+    def of(first: _core.Actor) -> _Replicas:
+        return _Replicas([first, *first.other_replicas()], first.num_replicas)
+
+
+def _refuse_settings(*call: object) -> NoReturn:
+    raise InvalidArgumentError(
+        "`options` sets batch, max_wait and latest for `bind` alone. For ordinary calls, "
+        "decorate the method with @daglane.method."
+    )
+
+
+class _GeneratorCalls:
+    """Each call of a generator method is a request of a graph that has that one task."""
+
+    def __init__(self, actor: ActorHandle, name: str) -> None:
+        self._actor, self._name = actor, name
+        self._graphs: dict[tuple[int, tuple[str, ...]], _core.Graph] = {}
+
+    def submit(self, call: tuple[Any, ...], timeout: None) -> RefStream:
+        _, keywords, *values = call
+        if (key := (len(values), keywords)) not in self._graphs:
+            whole = InputNode()
+            parts = [whole[position] for position in range(len(values))]
+            args = parts[: len(parts) - len(keywords)]
+            kwargs = dict(zip(keywords, parts[len(args) :], strict=True))
+            callee = {"method": self._name, "generator": True}
+            [node] = TaskNode.create(self._actor, callee, args, kwargs)
+            self._graphs[key] = node.compile(
+                order="none", max_inflight=_OPEN_GENERATOR_CALLS, slot_bytes=512
+            )._client
+        return RefStream(self._graphs[key], tuple(values), None, None)
+
+
 class ActorMethod:
     """One method of one actor."""
 
-    def __init__(self, actor: ActorHandle, name: str, num_returns: int) -> None:
-        self._actor, self._name, self._num_returns = actor, name, num_returns
-        self._submit = actor._client.submit
+    def __init__(self, actor: ActorHandle, name: str, traits: MethodTraits) -> None:
+        self._actor, self._name, self._traits = actor, name, traits
+        self._num_returns = traits.num_returns
+        declared = actor._traits.get(name, MethodTraits())
+        self._submit: Callable[[tuple[Any, ...], None], Any] = actor._replicas.submit
+        if traits.generator:
+            self._submit = _GeneratorCalls(actor, name).submit
+            self._num_returns = 1
+        elif traits.task_fields() != declared.task_fields():
+            self._submit = _refuse_settings
 
-    def options(self, *, num_returns: int) -> ActorMethod:
-        """The same method, with its result taken as that many."""
-        return ActorMethod(self._actor, self._name, _check_num_returns(num_returns))
+    def options(
+        self,
+        *,
+        num_returns: int | None = None,
+        batch: int | None = None,
+        max_wait: float | None = None,
+        latest: bool | None = None,
+    ) -> ActorMethod:
+        """The same method with other settings; see daglane.method. The last three need `bind`."""
+        traits = self._traits.changed(num_returns, batch, max_wait, latest)
+        return ActorMethod(self._actor, self._name, traits)
 
     def remote(self, /, *args: Any, **kwargs: Any) -> Any:
         """Makes an ordinary call, and returns a ref, or a list of them for several results.
 
         Calls from one process run in order, between the tasks of the actor's graphs. An argument
-        that is a ref is fetched first.
+        that is a ref is fetched first. The call of a generator can be iterated, and gives refs.
         """
         values = (*args, *kwargs.values()) if kwargs else args
         for each in values:
@@ -82,10 +121,9 @@ class ActorMethod:
 
         An argument that is not a node is a constant. An actor's methods run in the order bound.
         """
-        nodes = TaskNode.create(
-            self._actor, {"method": self._name}, args, kwargs, self._num_returns
-        )
-        return nodes[0] if self._num_returns == 1 else nodes
+        callee = {"method": self._name, **self._traits.task_fields()}
+        nodes = TaskNode.create(self._actor, callee, args, kwargs, self._traits.num_returns)
+        return nodes[0] if len(nodes) == 1 else nodes
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> NoReturn:
         raise TypeError(
@@ -103,13 +141,19 @@ class ActorHandle:
 
     def __init__(
         self,
-        client: _core.Actor,
+        replicas: _Replicas,
         address: str,
-        counts: dict[str, int],
+        traits: dict[str, MethodTraits],
         recipe: Recipe | None = None,
     ) -> None:
-        # `counts` has the num_returns of the methods that declare one.
-        self._client, self._address, self._counts, self._recipe = client, address, counts, recipe
+        # `traits` has those of the methods that are not plain.
+        self._replicas, self._address, self._traits, self._recipe = (
+            replicas,
+            address,
+            traits,
+            recipe,
+        )
+        self._client, self._num_replicas = replicas.clients[0], replicas.count
 
     def __getattr__(self, name: str) -> ActorMethod:
         if self._recipe is not None and isinstance(source := self._recipe.source, type):
@@ -120,19 +164,28 @@ class ActorHandle:
             raise AttributeError(name)
         # The method is kept, so that later calls find it at once. It holds an equal handle and not
         # this one, since a cycle would keep the actor alive until the next garbage collection.
-        equal = ActorHandle(self._client, self._address, self._counts, self._recipe)
-        found = vars(self)[name] = ActorMethod(equal, name, self._counts.get(name, 1))
+        equal = ActorHandle(self._replicas, self._address, self._traits, self._recipe)
+        found = vars(self)[name] = ActorMethod(equal, name, self._traits.get(name, MethodTraits()))
         return found
 
     def __reduce__(self) -> tuple[Any, ...]:
-        _session.keep_until_shutdown(self._client)
-        return _find, (self._client.name, self._client.instance, self._address, self._counts)
+        for client in self._replicas.clients:
+            _session.keep_until_shutdown(client)
+        first = self._client
+        return _find, (
+            first.name,
+            first.instance,
+            self._address,
+            self._traits,
+            self._num_replicas > 1,
+        )
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, ActorHandle):
             return NotImplemented
         mine, theirs = self._client, other._client
-        return (mine.name, mine.instance) == (theirs.name, theirs.instance)
+        is_same = (mine.name, mine.instance) == (theirs.name, theirs.instance)
+        return is_same and self._num_replicas == other._num_replicas
 
     def __hash__(self) -> int:
         return hash(self._client.name)
@@ -162,6 +215,14 @@ class ActorClass:
         detached = _session.is_detached(options.get("lifetime"), options.get("name"))
         fields = {"name": options.get("name") or "", **_actor_options.declared_fields(options)}
         arguments: dict[str, Any]
+        traits = declared_traits(source) if isinstance(source, type) else {}
+        fields["methods"] = [
+            {"name": name, **settings}
+            for name, each in traits.items()
+            if (settings := each.task_fields())
+        ]
+        if fields["max_concurrency"] is None and any(each.is_async for each in traits.values()):
+            fields["max_concurrency"] = _core.ASYNC_CONCURRENCY
         if isinstance(source, type):
             _actor_options.inherit_python(fields)
             fields["python"] = f"{source.__module__}:{source.__qualname__}"
@@ -184,9 +245,9 @@ class ActorClass:
             fields.update(cpp=source, init=_core.Packed(arguments["init"]))
         session = _session.session()
         return ActorHandle(
-            session.create_actor(fields, detached),
+            _Replicas.of(session.create_actor(fields, detached)),
             session.address,
-            _declared_counts(source),
+            traits,
             Recipe(source, options, plain_or_none(arguments)),
         )
 
@@ -216,6 +277,10 @@ def remote(
         cpu_ids: The CPUs on which it may run.
         runtime_env: A dict of `py_executable`, `working_dir` and `env_vars`.
         max_restarts: How often it is constructed again if it dies, or -1 for always.
+        max_concurrency: How many of its methods run at once: those that are `async def` on one
+            event loop, and others on threads. 1, or 1,000 for a class with such methods.
+        replicas: How many processes stand behind its handle. Each execution or call goes to the
+            least busy, and each has its own share of a GPU.
     """
 
     def decorate(decorated: type) -> ActorClass:
@@ -223,8 +288,6 @@ def remote(
             raise TypeError(
                 f"@daglane.remote takes a class, not {decorated!r}. Make it a method of one."
             )
-        for name in dir(decorated):
-            refuse_async(f"{decorated.__name__}.{name}", getattr(decorated, name, None))
         return ActorClass(decorated, options)
 
     return decorate if cls is None else decorate(cls)
@@ -235,17 +298,9 @@ def cpp(code: str) -> ActorClass:
     return ActorClass(code, {})
 
 
-def method(*, num_returns: int) -> Callable[[F], F]:
-    """Decorates a method whose tuple of results is to be taken as that many values."""
-
-    def decorate(function: F) -> F:
-        vars(function)[_COUNT] = _check_num_returns(num_returns)
-        return function
-
-    return decorate
-
-
-def _find(name: str, instance: int, address: str, counts: dict[str, int]) -> ActorHandle:
+def _find(
+    name: str, instance: int, address: str, traits: dict[str, MethodTraits], is_whole: bool
+) -> ActorHandle:
     # A worker asks its own daemon, as the sender's address may mean nothing on its node.
     session = _session.session(None if _context.of_worker else address)
     client = session.find_actor(name)
@@ -254,13 +309,30 @@ def _find(name: str, instance: int, address: str, counts: dict[str, int]) -> Act
             f"the handle is of an actor {name!r} at {address}, but the one of that name at "
             f"{session.address} is another."
         )
-    return ActorHandle(client, session.address, counts)
+    return ActorHandle(
+        _Replicas.of(client) if is_whole else _Replicas([client]), session.address, traits
+    )
 
 
 def get_actor(name: str) -> ActorHandle:
     """A running actor, whichever process made it. Raises a ValueError if there is none."""
     session = _session.session()
-    return ActorHandle(session.find_actor(name), session.address, {})
+    client = session.find_actor(name)
+    traits = dict.fromkeys(client.generators, MethodTraits(generator=True))
+    return ActorHandle(_Replicas.of(client), session.address, traits)
+
+
+def replicas(actor: ActorHandle) -> list[ActorHandle]:
+    """A handle for each of the processes that stand behind this one."""
+    if not isinstance(actor, ActorHandle):
+        raise TypeError(f"expected an actor's handle, but got {actor!r}")
+    recipe = actor._recipe and dataclasses.replace(
+        actor._recipe, options={**actor._recipe.options, "replicas": None}
+    )
+    return [
+        ActorHandle(_Replicas([client]), actor._address, actor._traits, recipe)
+        for client in actor._replicas.clients
+    ]
 
 
 def kill(actor: ActorHandle, *, no_restart: bool = True) -> None:
@@ -270,7 +342,8 @@ def kill(actor: ActorHandle, *, no_restart: bool = True) -> None:
     """
     if not isinstance(actor, ActorHandle):
         raise TypeError(f"expected an actor's handle, but got {actor!r}")
-    if no_restart:
-        actor._client.kill()
-    else:
-        actor._client.restart()
+    for client in actor._replicas.clients:
+        if no_restart:
+            client.kill()
+        else:
+            client.restart()

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from daglane import _core, _session
+from daglane import _core, _requests, _session
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,8 @@ class RuntimeContext:
     @property
     def execution(self) -> int | None:
         """In a task of a graph, the execution's number, from 0. Otherwise None."""
-        number = _core.current_execution()
+        call = _requests.of_task.get(None)
+        number = _core.current_execution() if call is None else call.execution
         return number if number >= 0 else None
 
     def get_node_id(self) -> str:

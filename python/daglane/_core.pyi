@@ -1,12 +1,32 @@
-"""The C++ extension. Only Ref and get are public."""
+"""The C++ extension. Only Ref, get and SKIPPED are public."""
 
 import enum
 from collections.abc import Callable, Generator, Sequence
 from typing import Any, NoReturn, final
 
+from daglane._requests import Request
 from daglane._waiting import AnyRef
 
 VERSION: str
+ASYNC_CONCURRENCY: int
+
+@final
+class Skipped:
+    """The result of a task that did not run."""
+
+SKIPPED: Skipped
+# What a generator method gives once it has no more items.
+EXHAUSTED: Skipped
+
+@final
+class PendingResult:
+    def set(self, returned: object, /) -> None: ...
+    def fail(self, error: BaseException, /) -> None: ...
+
+def current_requests() -> list[Request]:
+    """Empty unless the worker is calling a method on this thread."""
+
+def is_in_batch() -> bool: ...
 
 @final
 class TensorBuffer: ...
@@ -63,6 +83,23 @@ class FeederOwner:
     @property
     def outputs(self) -> list[str]: ...
 
+class Steps:
+    def __init__(
+        self,
+        source: FeederOwner,
+        inputs: tuple[object, ...],
+        deadline: float | None,
+        positions: list[int] | None,
+    ) -> None: ...
+    def __next__(self) -> Any: ...
+    def close(self) -> None:
+        """Ends the request, and releases its state. It does not wait."""
+    def _seconds_until_due(self) -> float | None: ...
+    def _next_ref(self) -> Any: ...
+    def _wait(self, timeout: float | None) -> bool: ...
+    @property
+    def _source(self) -> FeederOwner: ...
+
 class Executor:
     def __init__(
         self, fed: FeederOwner, plain_count: int | None, deadline: float | None
@@ -82,13 +119,24 @@ class Graph(FeederOwner):
     @property
     def plan(self) -> str:
         """As JSON."""
-    def keep(self, actors: list[Actor], /) -> None:
+    def keep(self, actors: object, /) -> None:
         """Keeps them alive for as long as this is."""
     def render(self, format: str, /) -> str: ...
     def teardown(self, kill_actors: bool, /) -> None: ...
 
 @final
+class ReplicaChooser:
+    def __init__(self, replicas: list[Actor], /) -> None: ...
+    def choose(self) -> int: ...
+
+@final
 class Actor(FeederOwner):
+    @property
+    def num_replicas(self) -> int: ...
+    @property
+    def generators(self) -> list[str]:
+        """The names of those among its methods."""
+    def other_replicas(self) -> list[Actor]: ...
     """Its inputs are a method's name, a list of keywords, and the arguments, keywords' last."""
 
     @property
@@ -109,7 +157,9 @@ class Session:
     def __init__(self, address: str, token_file: str, tls_ca: str, /) -> None: ...
     @property
     def address(self) -> str: ...
-    def compile(self, file: str | None, fragment: dict[str, Any], publish: bool) -> Graph: ...
+    def compile(
+        self, file: str | None, fragment: dict[str, Any], publish: bool, replace: bool = False
+    ) -> Graph: ...
     def find_graph(self, name: str, /) -> Graph: ...
     def create_actor(self, definition: dict[str, Any], detached: bool, /) -> Actor: ...
     def find_actor(self, name: str, /) -> Actor: ...

@@ -24,6 +24,7 @@ class Actor(Protocol):
     """What a graph needs of an ActorHandle."""
 
     _client: _core.Actor
+    _num_replicas: int
     _recipe: Recipe | None
 
 
@@ -80,6 +81,15 @@ class Outputs(Value):
 
 
 @dataclass(eq=False)
+class Repeat(Value):
+    # A Result or Outputs.
+    outputs: Value
+    feed: dict[Input | InputPart, Result]
+    until: Result | None
+    max_steps: int | None
+
+
+@dataclass(eq=False)
 class Task:
     """One call. A constant argument is a snapshot from when it was bound."""
 
@@ -93,6 +103,8 @@ class Task:
     order: int
     # A task's results share one hint.
     hint: dict[str, Any] | None = None
+    # It runs only if this is true.
+    when: Value | None = None
     # For a call in a group, every rank's.
     peers: tuple[Task, ...] = ()
     mesh: Mesh | None = None

@@ -12,6 +12,7 @@ from typing import Any
 
 from daglane import _core, _session, _waiting
 from daglane._diagram import Diagram, visualize
+from daglane._streams import Stream
 from daglane.exceptions import CapacityError, InvalidArgumentError
 
 # Settings for every later `compile`, by the names of its arguments.
@@ -71,6 +72,14 @@ class CompiledGraph(_core.Executor):
             with contextlib.suppress(asyncio.TimeoutError):
                 refs = await asyncio.wait_for(_waiting.until(self._client, attempt), self._timeout)
         return self._arrange(refs)
+
+    def stream(self, /, *args: Any, **kwargs: Any) -> Stream:
+        """Makes a request of a graph that repeats or has a generator, for `for` or `async for`.
+
+        It never waits, and has read its arguments when it returns. If max_requests are open, this
+        one gets its turn as it is read.
+        """
+        return Stream(self._client, self._bind(args, kwargs), self._deadline, self._positions)
 
     def options(self, *, submit_timeout: Any = ..., deadline: Any = ...) -> CompiledGraph:
         """The same graph, with these settings for `execute` changed. None means no limit.
@@ -161,8 +170,13 @@ def get_graph(name: str) -> CompiledGraph:
     return CompiledGraph(_session.session().find_graph(name))
 
 
-def load_graph(path: str | os.PathLike[str], *, lifetime: str | None = None) -> CompiledGraph:
-    """Compiles a graph file and starts its actors. lifetime="detached" publishes it."""
+def load_graph(
+    path: str | os.PathLike[str], *, lifetime: str | None = None, replace: bool = False
+) -> CompiledGraph:
+    """Compiles a graph file and starts its actors. lifetime="detached" publishes it.
+
+    With replace=True, it takes the place of a detached graph that has its name.
+    """
     session, file = _session.session(), os.fspath(path)
-    publish = _session.is_detached(lifetime, file)
-    return CompiledGraph(session.compile(file, {}, publish))
+    publish = _session.is_detached(lifetime, file, replace)
+    return CompiledGraph(session.compile(file, {}, publish, replace))

@@ -16,6 +16,7 @@ from daglane._definition import (
     InputPart,
     Mesh,
     Outputs,
+    Repeat,
     Result,
     Task,
     Value,
@@ -30,7 +31,7 @@ def _gather(outputs: list[Result]) -> tuple[list[Task], set[Input | InputPart]]:
     unvisited = list(tasks)
     while unvisited:
         task = unvisited.pop()
-        for operand in (*task.args, *task.kwargs.values()):
+        for operand in (*task.args, *task.kwargs.values(), task.when):
             if isinstance(operand, Input | InputPart):
                 inputs.add(operand)
             elif isinstance(operand, Result) and operand.task not in tasks:
@@ -50,13 +51,17 @@ class Lowered:
     """
 
     def __init__(self, root: Value, default_communicator: Communicator | None) -> None:
+        repeat = root if isinstance(root, Repeat) else None
+        root = repeat.outputs if repeat else root
         listed = root.values if isinstance(root, Outputs) else [root]
         outputs = [node for node in listed if isinstance(node, Result)]
         if not listed or len(outputs) != len(listed):
             raise CompileError(
                 "a graph's outputs must be results of bind(). For an input, use ops.identity."
             )
-        tasks, inputs = _gather(outputs)
+        steering = [*repeat.feed.values(), repeat.until] if repeat else []
+        tasks, inputs = _gather([*outputs, *filter(None, steering)])
+        inputs.update(repeat.feed if repeat else ())
         self._taken: set[str] = set()
         self._uses: Counter[str] = Counter()
         self._names: dict[object, str] = {}
@@ -74,19 +79,33 @@ class Lowered:
         # By their first call, so that each set of calls runs together and with no other.
         self.groups: dict[Task, dict[str, Any]] = {}
         self.inputs = self._declare_inputs(inputs)
+        # A condition may have been bound after its task, so all are named first.
+        for task in tasks:
+            self._names[task] = self._fresh(
+                task.name or task.callee.get("method") or task.callee["op"]
+            )
         self.tasks = list(map(self._declare_task, tasks))
         names = list(map(self._name_of, outputs))
         self.outputs = list(dict.fromkeys(names))
         self.positions = list(map(self.outputs.index, names)) if isinstance(root, Outputs) else None
+        self.repeat = repeat and {
+            "feed": {self._name_of(key): self._name_of(each) for key, each in repeat.feed.items()},
+            "until": repeat.until and self._name_of(repeat.until),
+            "max_steps": repeat.max_steps,
+        }
 
     def for_running_actors(self) -> dict[str, Any]:
         return {
-            "actors": [{"name": name, "existing": name} for name in self.actors.values()]
+            "actors": [
+                {"name": name, "existing": name, "replicas": actor._num_replicas}
+                for actor, name in self.actors.items()
+            ]
             + self.new_actors,
             "inputs": self.inputs,
             "constants": self.constants,
             "tasks": self.tasks,
             "outputs": self.outputs,
+            "repeat": self.repeat,
             "groups": list(self.groups.values()),
             "meshes": list(self.meshes.values()),
             "communicators": list(self.communicators.values()),
@@ -131,17 +150,16 @@ class Lowered:
         ]
 
     def _declare_task(self, task: Task) -> dict[str, Any]:
-        stem = task.name or task.callee.get("method") or task.callee["op"]
-        self._names[task] = name = self._fresh(stem)
         types = [task.types.get(index) or {} for index in range(task.num_returns)]
         return {
-            "name": name,
+            "name": self._names[task],
             "actor": task.actor and self.actors[task.actor],
             "mesh": task.mesh and self._mesh_name(task.mesh),
             "group": self._group_of(task),
             **task.callee,
             "args": list(map(self._name_of, task.args)),
             "kwargs": {key: self._name_of(value) for key, value in task.kwargs.items()},
+            "when": task.when and self._name_of(task.when),
             "num_returns": task.num_returns if task.num_returns > 1 and task.actor else None,
             "returns": types if task.types else None,
             "layout": task.layout,

@@ -146,6 +146,7 @@ def save(graph: Lowered, path: str, max_inflight: int | None) -> None:
             for mesh in graph.meshes.values()
         ],
         "outputs": graph.outputs,
+        "repeat": _without_empty(graph.repeat or {}),
         "options": {} if max_inflight is None else {"max_inflight": max_inflight},
     }
     for file, array in arrays.items():

@@ -138,9 +138,11 @@ def nodes() -> list[dict[str, Any]]:
     return [{"name": name, "host": host, "gpus": gpus} for name, host, gpus in session().nodes()]
 
 
-def is_detached(lifetime: str | None, name: str | None) -> bool:
+def is_detached(lifetime: str | None, name: str | None, replace: bool = False) -> bool:
     if lifetime not in (None, "non_detached", "detached"):
         raise InvalidArgumentError(f"lifetime must be 'detached' or None, not {lifetime!r}.")
     if lifetime == "detached" and not name:
         raise InvalidArgumentError("lifetime='detached' needs a name, by which others can find it.")
+    if replace and lifetime != "detached":
+        raise InvalidArgumentError("replace=True needs lifetime='detached'.")
     return lifetime == "detached"

@@ -11,12 +11,16 @@ import importlib.util
 import inspect
 import os
 import sys
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, Any
 
-from daglane import _context, _core
-from daglane._actors import ActorClass, refuse_async
+from daglane import _context, _core, _requests
+from daglane._actors import ActorClass
+from daglane._method_traits import MethodTraits, declared_traits, traits_of
 from daglane._pickling import unpickle
+
+if TYPE_CHECKING:
+    from daglane._event_loop import ActorLoop
 
 
 def _import_file(path: str) -> object:
@@ -56,15 +60,39 @@ class Host:
     ) -> None:
         _context.of_worker = _context.RuntimeContext(node, name, gpus)
         found = _import_class(code) if pickled is None else unpickle(pickled)
+        self._is_decorated = isinstance(found, ActorClass)
         self._class: Any = found.__wrapped__ if isinstance(found, ActorClass) else found
         self._methods: dict[
             tuple[str, int, tuple[str, ...]], tuple[Callable[..., Any], tuple[str, ...]]
         ] = {}
+        self.has_async_methods = any(
+            each.is_async for each in declared_traits(self._class).values()
+        )
 
-    def construct(self, args: list[Any], init: Any) -> None:
+    def construct(self, args: list[Any], init: Any, has_max_concurrency: bool) -> None:
         keywords = init if isinstance(init, dict) else {}
         last = [] if init is None or isinstance(init, dict) else [init]
-        self._actor = self._class(*args, *last, **keywords)
+        make = functools.partial(self._class, *args, *last, **keywords)
+        # A plain class that merely has an async method somewhere may run a loop of its own there.
+        is_async_actor = self.has_async_methods and (has_max_concurrency or self._is_decorated)
+        self._actor = self._loop.construct(make) if is_async_actor else make()
+
+    @functools.cached_property
+    def _loop(self) -> ActorLoop:
+        # Other actors do without asyncio, which is slow to import.
+        from daglane._event_loop import ActorLoop
+
+        return ActorLoop()
+
+    def traits(self, name: str) -> MethodTraits:
+        return traits_of(getattr(self._actor, name, None))
+
+    def start(self, work: Awaitable[Any], result: _core.PendingResult) -> None:
+        self._loop.start(work, result)
+
+    def interrupt(self) -> None:
+        if "_loop" in vars(self):
+            self._loop.stop()
 
     def find(self, name: str, num_positional: int, keywords: tuple[str, ...]) -> object:
         """The bound method and the keywords, both of which stay alive as long as the host."""
@@ -73,7 +101,9 @@ class Host:
             method = getattr(self._actor, name, None)
             if not callable(method):
                 raise AttributeError(_missing("method", name, dir(self._actor)))
-            refuse_async(name, method)
+            traits = traits_of(method)
+            if traits.is_async and not self.has_async_methods:
+                raise TypeError(f"{name} is an `async def`, so it must be defined in the class.")
             try:
                 # A built-in may have no signature.
                 with contextlib.suppress(ValueError):
@@ -82,8 +112,30 @@ class Host:
                     )
             except TypeError as error:
                 raise TypeError(f"{name}() cannot take these arguments: {error}.") from None
+            if traits.generator:
+                step = self._next_async_item if traits.is_async else self._next_item
+                method = functools.partial(step, method)
             self._methods[key] = method, keywords
         return self._methods[key]
+
+    # In a request's first step, these two make its generator. Each step takes one item.
+
+    @staticmethod
+    def _next_item(generate: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        [request] = _core.current_requests()
+        if request.step == 0:
+            request._items = generate(*args, **kwargs)
+            request._close = request._items.close
+        return next(request._items, _core.EXHAUSTED)
+
+    async def _next_async_item(
+        self, generate: Callable[..., Any], /, *args: Any, **kwargs: Any
+    ) -> Any:
+        request = _requests.request()
+        if request.step == 0:
+            request._items = items = generate(*args, **kwargs)
+            request._close = lambda: self._loop.spawn(items.aclose())
+        return await anext(request._items, _core.EXHAUSTED)
 
 
 def main() -> None:

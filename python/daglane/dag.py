@@ -33,6 +33,19 @@ def spell_layout(layout: str | Sequence[str]) -> list[str]:
     return layout.replace(",", " ").split() if isinstance(layout, str) else list(layout)
 
 
+def _later_actors(task: _definition.Task) -> set[_definition.Actor | None]:
+    """The actors of the tasks that its condition needs, and that were bound after it."""
+    found: set[_definition.Task] = set()
+    unvisited: list[object] = [task.when]
+    while unvisited:
+        if not isinstance(value := unvisited.pop(), _definition.Result):
+            continue
+        if (maker := value.task).order > task.order and maker not in found:
+            found.add(maker)
+            unvisited += [*maker.args, *maker.kwargs.values(), maker.when]
+    return {each.actor for each in found}
+
+
 class DAGNode:
     """A value in a graph. Compiling one makes the graph of everything that it depends on."""
 
@@ -92,9 +105,11 @@ class DAGNode:
         long_wait_seconds: float | None = None,
         fusion: str | None = None,
         order: str | None = None,
+        max_requests: int | None = None,
         submit_timeout: float | None = None,
         name: str | None = None,
         lifetime: str | None = None,
+        replace: bool = False,
         enable_asyncio: bool = False,
         _max_inflight_executions: int | None = None,
         _buffer_size_bytes: int | None = None,
@@ -105,7 +120,8 @@ class DAGNode:
         """Compiles the graph, once its actors' constructors have finished.
 
         Args:
-            max_inflight: How many executions may be unfinished before `execute` waits (8).
+            max_inflight: How many executions may be unfinished before `execute` waits. By
+                default 8, or as many as fill the batches, the concurrency and the replicas.
             max_unfetched_bytes: `execute` raises CapacityError while refs that have not been
                 fetched hold more than this (1 GiB).
             slot_bytes: The size at which a channel's slots start (16 KiB). They grow as needed.
@@ -113,10 +129,13 @@ class DAGNode:
             fusion: Which built-in ops run as one step: "aggressive", "vertical" or "off".
             order: "client" has each actor run this process's calls, and its executions of all such
                 graphs, in the order of submission. With "graph", a later call may run while an
-                execution waits for its arguments.
+                execution waits for its arguments. With "none", executions may overtake each other.
+            max_requests: How many requests of a graph that streams may be open (max_inflight).
             submit_timeout: How long `execute` waits for room before it raises CapacityError.
             name: What messages call the graph, and by which get_graph finds a detached one.
             lifetime: "detached" publishes the graph, for any process to use until it is torn down.
+            replace: If a detached graph has this name, this one takes its place with no request
+                lost, and the handles of that one follow.
             enable_asyncio: Needless, since every graph has `execute_async`.
             _overlap_gpu_communication: Needless, since transfers always overlap computation.
             _default_communicator: A Communicator to use wherever NCCL would be.
@@ -134,6 +153,7 @@ class DAGNode:
             "long_wait_seconds": long_wait_seconds,
             "fusion": fusion,
             "order": order,
+            "max_requests": max_requests,
             "submit_timeout": _either("submit_timeout", submit_timeout, _submit_timeout),
         }
         options = {
@@ -141,11 +161,11 @@ class DAGNode:
             **{key: each for key, each in given.items() if each is not None},
         }
         submit_timeout = options.pop("submit_timeout", None)
-        publish = _session.is_detached(lifetime, name)
+        publish = _session.is_detached(lifetime, name, replace)
         lowered = Lowered(self._value, default)
         fragment = {**lowered.for_running_actors(), "name": name or "", "options": options}
         session = _session.session()
-        client = session.compile(None, fragment, publish)
+        client = session.compile(None, fragment, publish, replace)
         for warning in client.warnings:
             # Python's inputs are positional, so it is no mistake to skip one.
             if not warning.startswith("Nothing reads"):
@@ -154,7 +174,7 @@ class DAGNode:
             if actor._recipe is not None and actor._recipe.options.get("lifetime") != "detached":
                 message = f"{actor} is not detached, so the graph {name!r} will fail when it ends."
                 warnings.warn(message, stacklevel=2)
-        client.keep([actor._client for actor in lowered.actors])
+        client.keep(list(lowered.actors))
         return CompiledGraph(client, submit_timeout, lowered.positions, lowered.num_keywords)
 
     experimental_compile = compile
@@ -199,6 +219,8 @@ class Constant(DAGNode):
 class InputPart(DAGNode):
     """One positional or keyword argument of `execute`."""
 
+    _value: _definition.InputPart
+
     def __init__(self, part: _definition.InputPart) -> None:
         self._value = part
 
@@ -236,7 +258,46 @@ class InputNode(DAGNode):
         raise TypeError("the input has no length: take its parts as x[0], x[1] and so on.")
 
 
-class MultiOutputNode(DAGNode):
+class RepeatNode(DAGNode):
+    """What `repeat` gives. It ends a graph."""
+
+    def __init__(self, repeat: _definition.Repeat) -> None:
+        self._value = repeat
+
+
+class _Repeatable(DAGNode):
+    def repeat(
+        self,
+        *,
+        feed: Mapping[DAGNode, DAGNode] | None = None,
+        until: DAGNode | None = None,
+        max_steps: int | None = None,
+    ) -> RepeatNode:
+        """Makes each request a stream of executions, its steps, which have these outputs.
+
+        Args:
+            feed: For each input that changes, the result that takes its place in the next step.
+            until: A result that is true in the last step.
+            max_steps: The most steps that a request takes. One of these last two is needed.
+        """
+
+        def result(node: object, what: str) -> _definition.Result:
+            if not isinstance(node, TaskNode):
+                raise CompileError(f"{what} must be a result of bind(), not {node!r}.")
+            return node._value
+
+        fed = {}
+        for key, node in (feed or {}).items():
+            if not isinstance(key, InputNode | InputPart):
+                raise CompileError(
+                    f"a key of `feed` must be the input or a part of it, not {key!r}."
+                )
+            fed[key._value] = result(node, "a value of `feed`")
+        last = None if until is None else result(until, "`until`")
+        return RepeatNode(_definition.Repeat(self._value, fed, last, max_steps))
+
+
+class MultiOutputNode(_Repeatable):
     """Gives a graph several outputs. `execute` then returns a list, with a ref for each."""
 
     def __init__(self, outputs: Iterable[DAGNode]) -> None:
@@ -250,8 +311,10 @@ class MultiOutputNode(DAGNode):
         raise CompileError("a hint goes on each output, not on the MultiOutputNode.")
 
 
-class TaskNode(DAGNode):
+class TaskNode(_Repeatable):
     """One result of a call, or one actor's part of that."""
+
+    _value: _definition.Result
 
     def __init__(self, task: _definition.Task, index: int, is_shard: bool = False) -> None:
         is_numbered = is_shard or task.is_collective or task.num_returns > 1
@@ -270,6 +333,8 @@ class TaskNode(DAGNode):
         def operand(value: object) -> _definition.Value | _core.Packed:
             if isinstance(value, MultiOutputNode):
                 raise CompileError("a MultiOutputNode ends a graph, and cannot be an argument.")
+            if isinstance(value, RepeatNode):
+                raise CompileError("`repeat` ends a graph, so its node cannot be an argument.")
             if isinstance(value, DAGNode):
                 return value._value
             return _core.Packed(value.get() if isinstance(value, _core.Ref) else value)
@@ -288,6 +353,27 @@ class TaskNode(DAGNode):
     def with_layout(self, layout: str | Sequence[str]) -> TaskNode:
         self._task.layout = spell_layout(layout)
         return self
+
+    def when(self, condition: DAGNode) -> TaskNode:
+        """Has the task run only if `condition` is true, and returns this node.
+
+        Otherwise all its results are SKIPPED, and so are those of the tasks that take them.
+        """
+        if not isinstance(condition, TaskNode | InputNode | InputPart | Constant):
+            raise CompileError(
+                f"a condition must be a node that gives one value, not {condition!r}."
+            )
+        if self._task.when is not None:
+            raise CompileError("the task has a condition already. Combine the two in one task.")
+        self._task.when = condition._value
+        if self._task.actor is not None and self._task.actor in _later_actors(self._task):
+            # An actor's methods run in the order bound, and the condition needs one of them.
+            self._task.order = next(_bind_order)
+        return self
+
+    def otherwise(self, value: Any) -> TaskNode:
+        """A new node, which gives this one's value, or `value` where this one was skipped."""
+        return TaskNode.create(None, {"op": "coalesce"}, [self, value], {}, name="otherwise")[0]
 
     def shards(self) -> list[DAGNode]:
         """Each actor's part of a result on a mesh whose layout is pinned, and is not whole."""

@@ -8,6 +8,7 @@
 
 #include "client/actor_handle.h"
 #include "client/graph_handle.h"
+#include "client/replica_chooser.h"
 #include "core/base/cancellation.h"
 #include "core/base/limits.h"
 #include "core/base/status.h"
@@ -72,14 +73,16 @@ class Session {
 
   const SessionPtr& operator->() const { return *session_; }
 
-  Graph Compile(const std::optional<std::string>& file, nb::handle fragment, bool publish) const {
+  Graph Compile(const std::optional<std::string>& file, nb::handle fragment, bool publish,
+                bool replace) const {
     Packer packer;
     const Value addition = packer.Pack(fragment);
     return Graph(Remotely([&]() -> absl::StatusOr<std::unique_ptr<GraphHandle>> {
       ASSIGN_OR_RETURN(client::GraphSource source,
                        file ? client::GraphSource::Load(*file) : client::GraphSource());
       RETURN_IF_ERROR(source.Merge(addition));
-      return GraphHandle::Compile(*session_, source, publish);
+      return GraphHandle::Compile(
+          *session_, source, publish ? std::optional(client::Publication{replace}) : std::nullopt);
     }));
   }
 
@@ -169,8 +172,38 @@ void BindClient(nb::module_& module) {
   nb::class_<Actor, FeederOwner>(module, "Actor")
       .def_prop_ro("name", [](const Actor& self) { return self->name(); })
       .def_prop_ro("instance", [](const Actor& self) { return self->instance(); })
+      .def_prop_ro("num_replicas", [](const Actor& self) { return self->num_replicas(); })
+      .def_prop_ro("generators",
+                   [](const Actor& self) {
+                     std::vector<std::string> names;
+                     for (const v1::MethodDef& method : self->methods()) {
+                       if (method.generator()) names.push_back(method.name());
+                     }
+                     return names;
+                   })
+      .def("other_replicas",
+           [](const Actor& self) {
+             nb::list others;
+             for (auto& each : Remotely([&] { return self->OtherReplicas(); }))
+               others.append(Actor(std::move(each)));
+             return others;
+           })
       .def("restart", [](const Actor& self) { Remotely([&] { return self->Restart(); }); })
       .def("kill", [](const Actor& self) { Remotely([&] { return self->Kill(); }); });
+
+  nb::class_<client::ReplicaChooser>(module, "ReplicaChooser")
+      .def("__init__",
+           [](client::ReplicaChooser* self, const std::vector<const Actor*>& replicas) {
+             std::vector<std::shared_ptr<client::Feeder>> feeders(replicas.size());
+             std::ranges::transform(replicas, feeders.begin(), [](const Actor* each) {
+               return each->feeder().shared_from_this();
+             });
+             WithoutGil([&] { new (self) client::ReplicaChooser(std::move(feeders)); });
+           })
+      .def("choose", [](client::ReplicaChooser& self) {
+        RefuseForkedChild();
+        return self.Choose();
+      });
 
   nb::class_<Trace>(module, "Trace")
       .def(nb::init<const Graph&, const std::string&>())
@@ -180,7 +213,7 @@ void BindClient(nb::module_& module) {
       .def(nb::init<const std::string&, const std::string&, const std::string&>())
       .def_prop_ro("address", [](const Session& self) { return self->rpc().address().ToString(); })
       .def("compile", &Session::Compile, nb::arg("file").none(), nb::arg("fragment"),
-           nb::arg("publish"))
+           nb::arg("publish"), nb::arg("replace") = false)
       .def("find_graph", &Session::FindGraph)
       .def("create_actor", &Session::CreateActor)
       .def("find_actor", &Session::FindActor)

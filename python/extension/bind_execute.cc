@@ -17,35 +17,17 @@ namespace daglane::python {
 namespace {
 
 using client::ExecutionRef;
-using Timeout = std::optional<double>;
-
-// Copying more than this is worth letting other threads run.
-constexpr size_t kLargestUnderGil = 64 << 10;
-
-// Calls `attempt(deadline)` without the GIL until it succeeds or the time is up, and lets Python's
-// signal handlers run between tries.
-template <class Attempt>
-bool Persist(Timeout timeout, const Attempt& attempt) {
-  // Ray spells "no limit" as -1.
-  const Deadline deadline = timeout == -1 ? kNever : DeadlineIn(timeout);
-  while (true) {
-    const Deadline until = std::min(deadline, Clock::now() + kSignalCheck);
-    if (WithoutGil([&] { return attempt(until); })) return true;
-    if (until == deadline) return false;
-    if (PyErr_CheckSignals() != 0) throw nb::python_error();
-  }
-}
 
 // One output of an execution. Only one Ref stands for it.
 class Ref {
  public:
   // `source` is the FeederOwner that it came from, which it keeps alive.
-  Ref(nb::object source, ExecutionRef execution, int output, Value failure = {})
+  Ref(nb::object source, ExecutionRef execution, int output, Value value = {})
       : source_(std::move(source)),
         execution_(std::move(execution)),
         number_(execution_ ? std::optional(execution_->number()) : std::nullopt),
         output_(output),
-        value_(std::move(failure)) {}
+        value_(std::move(value)) {}
   Ref(Ref&&) = default;
 
   ~Ref() {
@@ -145,7 +127,7 @@ nb::object Submit(nb::pointer_and_handle<FeederOwner> self, const Inputs& inputs
   ExecutionRef execution;
   Value failure;
   auto attempt = [&](Deadline until) {
-    failure = feeder.Submit(values, until, execution, expiry);
+    failure = feeder.Submit(values, until, execution, {expiry});
     return execution || IsError(failure);
   };
   const bool brief = feeder.pace() == Pace::kQuick && packer.bytes() <= kLargestUnderGil;
@@ -232,6 +214,10 @@ std::vector<std::string> Names(const Items& items) {
 }
 
 }  // namespace
+
+nb::object RefOf(nb::object source, Value value) {
+  return NewRef(std::move(source), ExecutionRef(), 0, std::move(value));
+}
 
 void BindExecute(nb::module_& module) {
   nb::class_<DoorbellWatch>(module, "Watch")

@@ -24,7 +24,6 @@ nb::str ToStr(std::string_view text) {
 }
 
 ErrorInfo Describe(const nb::python_error& error) {
-  static nb::handle describe;
   // Before Python 3.12, the exception may have yet to be made, and lacks its traceback.
   PyObject* type = nullptr;
   PyObject* raised = nullptr;
@@ -35,7 +34,12 @@ ErrorInfo Describe(const nb::python_error& error) {
   if (traceback != nullptr) PyException_SetTraceback(raised, traceback);
   Py_XDECREF(type);
   Py_XDECREF(traceback);
-  const nb::object parts = Imported(describe, "daglane._errors", "describe")(nb::steal(raised));
+  return Describe(nb::steal(raised));
+}
+
+ErrorInfo Describe(nb::handle exception) {
+  static nb::handle describe;
+  const nb::object parts = Imported(describe, "daglane._errors", "describe")(exception);
   auto part = [&](int index) {
     const auto bytes = nb::cast<nb::bytes>(parts[index]);
     return std::string(bytes.c_str(), bytes.size());

@@ -64,6 +64,7 @@ inline Py_buffer BufferOf(nb::handle memory) {
 nb::str ToStr(std::string_view text);
 
 // A Python exception's type, message, traceback and pickle.
+ErrorInfo Describe(nb::handle exception);
 ErrorInfo Describe(const nb::python_error& error);
 
 // Raises the Python exception for an error value.

@@ -5,12 +5,14 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
+#include "core/base/limits.h"
 #include "core/base/status.h"
 #include "core/base/text.h"
 #include "core/value/error_value.h"
 #include "core/value/proto_codec.h"
 #include "core/value/python_type_tag.h"
 #include "python/extension/array_conversion.h"
+#include "python/extension/method_results.h"
 #include "python/extension/python_communicator.h"
 #include "python/extension/python_reducer.h"
 #include "python/extension/result_allocator.h"
@@ -25,9 +27,40 @@ namespace {
 thread_local const daglane_call* current_call = nullptr;
 thread_local Packer* current_packer = nullptr;
 
+// The Python objects for the requests of the call that this thread is in. Each is made at first
+// use.
+nb::list CurrentRequests() {
+  static nb::handle request_class;
+  nb::list requests;
+  if (current_call == nullptr) return requests;
+  for (daglane_request* request :
+       std::span(current_call->requests, std::max(current_call->batch_size, 1U))) {
+    if (request->state == nullptr) {
+      nb::object made = Imported(request_class, "daglane._requests", "Request")(request->id);
+      // Making it has let other threads run.
+      if (request->state == nullptr) request->state = made.release().ptr();
+      request->release = [](void* state) {
+        const nb::gil_scoped_acquire gil;
+        const nb::object ended = nb::steal(static_cast<PyObject*>(state));
+        CatchPython("", [&] { return ended.attr("_release")(), Value(); });
+      };
+    }
+    const nb::handle object(static_cast<PyObject*>(request->state));
+    object.attr("step") = request->step;
+    requests.append(object);
+  }
+  return requests;
+}
+
 class PythonActor final : public worker::Actor {
  public:
-  explicit PythonActor(nb::object host) : host_(std::move(host)) { packer_.PackLongLists(); }
+  PythonActor(nb::object host, const v1::ActorDef& def)
+      : host_(std::move(host)),
+        default_concurrency_(
+            nb::cast<bool>(host_.attr("has_async_methods")) ? kDefaultAsyncConcurrency : 1),
+        is_concurrent_(def.max_concurrency() > 1) {
+    packer_.PackLongLists();
+  }
 
   ~PythonActor() override {
     const nb::gil_scoped_acquire gil;
@@ -35,19 +68,43 @@ class PythonActor final : public worker::Actor {
     host_.reset();
   }
 
+  worker::MethodTraits TraitsOf(std::string_view name) override {
+    const nb::gil_scoped_acquire gil;
+    worker::MethodTraits traits;
+    CatchPython("", [&] {
+      const nb::object declared = host_.attr("traits")(name);
+      traits.settings.set_batch(nb::cast<int>(declared.attr("batch")));
+      traits.settings.set_max_wait_seconds(nb::cast<double>(declared.attr("max_wait")));
+      traits.settings.set_latest(nb::cast<bool>(declared.attr("latest")));
+      traits.settings.set_generator(nb::cast<bool>(declared.attr("generator")));
+      traits.is_async = nb::cast<bool>(declared.attr("is_async"));
+      return Value();
+    });
+    return traits;
+  }
+
+  int DefaultConcurrency() const override { return default_concurrency_; }
+
+  void Interrupt() override {
+    const nb::gil_scoped_acquire gil;
+    CatchPython("", [&] { return host_.attr("interrupt")(), Value(); });
+  }
+
   absl::StatusOr<worker::Method> FindMethod(std::string_view name, size_t num_positional,
                                             std::span<const Value> keywords) override {
+    const bool is_async = TraitsOf(name).is_async;
     const nb::gil_scoped_acquire gil;
     try {
       // The host keeps both alive, so the method can be dropped without the GIL.
       const nb::object found =
           host_.attr("find")(name, num_positional, nb::tuple(Unpack(Value::List(keywords))));
-      const nb::handle callable = nb::object(found[0]);
-      const nb::handle names = nb::object(found[1]);
-      return [this, callable, names,
+      const Callee callee{nb::object(found[0]), nb::object(found[1])};
+      if (is_async || is_concurrent_)
+        return std::bind_front(&PythonActor::InvokeConcurrently, this, callee, is_async);
+      return [this, callee,
               forecasts = std::vector<ResultForecast>()](const daglane_call& call) mutable {
         forecasts.resize(call.num_results);
-        return Invoke(callable, names, call, forecasts);
+        return Invoke(callee, call, forecasts);
       };
     } catch (const nb::python_error& error) {
       return BadArgument(Describe(error).message);
@@ -64,19 +121,12 @@ class PythonActor final : public worker::Actor {
   }
 
  private:
-  Value Invoke(nb::handle callable, nb::handle keywords, const daglane_call& call,
-               std::span<ResultForecast> forecasts) {
-    const nb::gil_scoped_acquire gil;
-    const int gpu = call.gpu != nullptr ? call.gpu->ordinal : kNoGpu;
-    current_call = &call;
-    current_packer = &packer_;
-    ResultAllocator allocator(call, forecasts, packer_);
-    std::string_view doing;
-    Value result = Catching(doing, [&] {
-      EnterPython(gpu);
-      // The last result has been sent by now.
-      packer_.Clear();
-      packer_.KeepOnGpu(gpu);
+  struct Callee {
+    nb::handle function;
+    nb::handle keywords;
+
+    // Keeps `doing` up to date for messages.
+    nb::object Call(const daglane_call& call, std::string_view& doing) const {
       doing = "cannot unpickle an argument: ";
       absl::InlinedVector<nb::object, 4> args;
       for (Value& arg : std::span(reinterpret_cast<Value*>(call.args),
@@ -84,49 +134,56 @@ class PythonActor final : public worker::Actor {
         args.push_back(Unpack(std::exchange(arg, {})));
       }
       doing = "";
-      const nb::object returned = nb::steal(PyObject_Vectorcall(
-          callable.ptr(), reinterpret_cast<PyObject**>(args.data()), call.num_positional,
-          call.num_keywords == 0 ? nullptr : keywords.ptr()));
-      if (!returned.is_valid()) throw nb::python_error();
-      doing = "cannot pickle the result: ";
-      return PackResults(returned, call.num_results);
+      return Steal(PyObject_Vectorcall(function.ptr(), reinterpret_cast<PyObject**>(args.data()),
+                                       call.num_positional,
+                                       call.num_keywords == 0 ? nullptr : keywords.ptr()));
+    }
+  };
+
+  Value Invoke(const Callee& callee, const daglane_call& call,
+               std::span<ResultForecast> forecasts) {
+    const nb::gil_scoped_acquire gil;
+    const ResultForm form = ResultForm::Of(call);
+    current_call = &call;
+    current_packer = &packer_;
+    ResultAllocator allocator(call, forecasts, packer_);
+    std::string_view doing;
+    Value result = CatchPython(doing, [&] {
+      EnterPython(form.gpu);
+      // The last result has been sent by now.
+      packer_.Clear();
+      packer_.KeepOnGpu(form.gpu);
+      return form.Pack(callee.Call(call, doing), packer_);
     });
     current_call = nullptr;
     packer_.ForgetBorrowed();
     if (allocator.NeedsFinish(result))
-      result = Catching("", [&] { return allocator.Finish(result), std::move(result); });
-    if (gpu == kNoGpu) return result;
-    return Catching("", [&] { return LeavePython(gpu), std::move(result); });
+      result = CatchPython("", [&] { return allocator.Finish(result), std::move(result); });
+    if (form.gpu == kNoGpu) return result;
+    return CatchPython("", [&] { return LeavePython(form.gpu), std::move(result); });
   }
 
-  // What `body` returns, or as an error value, what it raised while it was `doing` something.
-  template <class Body>
-  static Value Catching(const std::string_view& doing, const Body& body) {
-    return CatchErrors([&] {
-      try {
-        return body();
-      } catch (const nb::python_error& error) {
-        ErrorInfo info = Describe(error);
-        info.message.insert(0, doing);
-        return PackError(info);
-      }
+  // Several threads may be in here. An async method gives a coroutine, which the host runs.
+  Value InvokeConcurrently(const Callee& callee, bool is_async, const daglane_call& call) {
+    const nb::gil_scoped_acquire gil;
+    Packer packer;
+    current_call = &call;
+    current_packer = &packer;
+    std::string_view doing;
+    Value failure = CatchPython(doing, [&] {
+      EnterPython(ResultForm::Of(call).gpu);
+      const nb::object returned = callee.Call(call, doing);
+      is_async ? void(host_.attr("start")(returned, PendingResult(call)))
+               : PendingResult(call).Set(returned, packer);
+      return Value();
     });
-  }
-
-  // Several results are packed one by one, since each may go its own way.
-  Value PackResults(nb::handle returned, size_t num_results) {
-    if (num_results == 1) return packer_.Pack(returned);
-    if (!PyTuple_Check(returned.ptr()) && !PyList_Check(returned.ptr())) {
-      return PackError({ErrorCode::kTaskFailed,
-                        absl::StrCat("num_returns is ", num_results, ", but it returned one ",
-                                     nb::inst_name(returned).c_str())});
-    }
-    const nb::tuple items(returned);
-    return Value::Container(Value::Kind::kList, items.size(),
-                            [&](size_t i) { return packer_.Pack(items[i]); });
+    current_call = nullptr;
+    return failure;
   }
 
   nb::object host_;
+  const int default_concurrency_;
+  const bool is_concurrent_;
   Packer packer_;
 };
 
@@ -156,8 +213,8 @@ absl::StatusOr<std::unique_ptr<worker::Actor>> Load(nb::handle make_host,
     EnterPython(ordinal);
     const Value list = Value::Container(Value::Kind::kList, args.size(),
                                         [&](size_t i) { return std::move(args[i]); });
-    host.attr("construct")(Unpack(list), Unpack(init));
-    return std::make_unique<PythonActor>(host);
+    host.attr("construct")(Unpack(list), Unpack(init), def.has_max_concurrency());
+    return std::make_unique<PythonActor>(host, def);
   } catch (const nb::python_error& error) {
     const ErrorInfo thrown = Describe(error);
     if (loaded) return worker::ConstructorFailure(request, thrown);
@@ -170,7 +227,8 @@ absl::StatusOr<std::unique_ptr<worker::Actor>> Load(nb::handle make_host,
 nb::object BorrowOutput(const std::vector<int64_t>& shape, std::string_view dtype, uint32_t result,
                         bool for_torch, bool on_gpu) {
   if (current_call == nullptr)
-    throw std::runtime_error("borrow_output can be called only from an actor's method");
+    throw std::runtime_error(
+        "borrow_output can be called only from an actor's method that is not async");
   const auto* facts = std::ranges::find(detail::kDTypes, dtype, &detail::DTypeFacts::name);
   if (facts == detail::kDTypes.end())
     Check(BadArgument("there is no tensor dtype ", Quote(dtype), "."));
@@ -234,6 +292,11 @@ void BindWorker(nb::module_& module) {
           std::move(python_paths));
     }));
   });
+  BindResults(module);
+  module.attr("ASYNC_CONCURRENCY") = kDefaultAsyncConcurrency;
+  module.def("current_requests", &CurrentRequests);
+  module.def("is_in_batch",
+             [] { return current_call != nullptr && current_call->batch_size != 0; });
   module.def("end_worker", &worker::KillProcessGroup);
   module.def("run_collective", &RunCollective, nb::arg(), nb::arg().none(), nb::arg().none(),
              nb::arg().none());

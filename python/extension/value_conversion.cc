@@ -5,6 +5,7 @@
 #include "core/value/definition.h"
 #include "core/value/memory_location.h"
 #include "core/value/packed_list.h"
+#include "core/value/skipped_value.h"
 #include "core/value/wire_codec.h"
 #include "python/extension/array_conversion.h"
 #include "python/extension/list_conversion.h"
@@ -21,6 +22,13 @@ constexpr int kDeepest = kMaxDepth - 8;
 struct Packed {
   Value value;
 };
+
+// The type of SKIPPED, and of what stands for the end of a generator.
+struct Skipped {
+  Value value;
+};
+
+nb::handle skipped_object;
 
 bool SameTensor(const daglane_value& a, const daglane_value& b) {
   return a.data == b.data && a.dtype == b.dtype && a.flags == b.flags &&
@@ -62,7 +70,7 @@ class Unpacker {
         return dict;
       }
       default:
-        return nb::none();
+        return value.is_skipped() ? nb::borrow(skipped_object) : nb::none();
     }
   }
 
@@ -148,6 +156,9 @@ bool Packer::TryPack(nb::handle object, int depth, Value& out) {
   } else if (nb::isinstance<Packed>(object)) {
     out = nb::inst_ptr<Packed>(object)->value;
     return true;
+  } else if (nb::isinstance<Skipped>(object)) {
+    out = nb::inst_ptr<Skipped>(object)->value;
+    return true;
   } else if (!TryPackArray(object, out)) {
     return false;
   }
@@ -223,8 +234,17 @@ Value Packer::Pickle(nb::handle object) {
 
 nb::object Unpack(const Value& value) { return Unpacker(value).Unpack(value); }
 
+bool IsSkipped(nb::handle object) { return nb::isinstance<Skipped>(object); }
+
 void BindValues(nb::module_& module) {
   BindArrays(module);
+  nb::class_<Skipped>(module, "Skipped", "The result of a task that did not run.")
+      .def("__bool__", [](const Skipped& /*self*/) { return false; })
+      .def("__repr__", [](const Skipped& /*self*/) { return "daglane.SKIPPED"; })
+      .def("__reduce__", [](const Skipped& /*self*/) { return "SKIPPED"; });
+  skipped_object = nb::cast(Skipped{Value::Skipped()}).release();
+  module.attr("SKIPPED") = skipped_object;
+  module.attr("EXHAUSTED") = Skipped{Exhausted()};
   nb::class_<Packed>(module, "Packed")
       .def(
           "__init__",

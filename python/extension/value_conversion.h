@@ -55,6 +55,9 @@ class Packer {
 // Arrays are writable if nothing but `value` refers to their memory. Raises if unpickling does.
 nb::object Unpack(const Value& value);
 
+// Whether it is SKIPPED, or the end of a generator.
+bool IsSkipped(nb::handle object);
+
 void BindValues(nb::module_& module);
 
 }  // namespace daglane::python

@@ -7,6 +7,7 @@
 #include "absl/strings/str_split.h"
 #include "core/base/text.h"
 #include "scheduler/format/plan_format.h"
+#include "scheduler/format/serving_text.h"
 #include "scheduler/ir/plan_queries.h"
 
 namespace daglane::scheduler {
@@ -62,6 +63,7 @@ Diagram Lay(const v1::Plan& plan) {
     diagram.actors.push_back(
         {{absl::StrCat(actor.name(), " on ", actor.node(), actor.gpus().empty() ? "" : ", ",
                        absl::StrJoin(actor.gpus(), ", "))}});
+    std::ranges::copy(ServingPhrases(plan, actor), std::back_inserter(diagram.actors.back().label));
   }
   for (const int input : plan.inputs()) {
     makers[input] = absl::StrCat("input", input);
@@ -72,6 +74,8 @@ Diagram Lay(const v1::Plan& plan) {
     const std::string id = absl::StrCat("task", i);
     diagram.actors[task.actor()].vertices.push_back(
         {id, {task.name(), absl::StrCat(task.has_op() ? task.op() : task.method(), "()")}});
+    std::ranges::copy(ServingPhrases(plan, task),
+                      std::back_inserter(diagram.actors[task.actor()].vertices.back().label));
     absl::flat_hash_set<int> drawn;
     for (const int arg : task.args()) {
       if (drawn.insert(arg).second) connect(arg, task.actor(), id);
@@ -82,6 +86,13 @@ Diagram Lay(const v1::Plan& plan) {
     diagram.terminals.push_back({absl::StrCat("output", output), {plan.values(output).name()}});
     connect(output, kClient, diagram.terminals.back().id);
   }
+  auto terminal = [&](int output) { return absl::StrCat("output", plan.outputs(output)); };
+  for (const v1::Steps::Feed& feed : plan.steps().feeds())
+    diagram.arrows.push_back(
+        {terminal(feed.output()), makers[plan.inputs(feed.input())], {"next step"}});
+  if (plan.steps().has_until())
+    diagram.terminals[plan.inputs_size() + plan.steps().until()].label.emplace_back(
+        "ends the request");
   return diagram;
 }
 

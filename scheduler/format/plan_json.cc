@@ -42,6 +42,39 @@ Value PartitionsToValue(const v1::Plan& plan) {
   return Value::List(partitions);
 }
 
+Value TaskToValue(const v1::Plan& plan, const v1::PlannedTask& planned) {
+  auto value_name = [&](int value) { return Value(plan.values(value).name()); };
+  std::vector<Value::Entry> fields = {{"name", planned.name()},
+                                      {"actor", NameOf(plan, planned.actor())},
+                                      planned.has_op() ? Value::Entry("op", planned.op())
+                                                       : Value::Entry("method", planned.method()),
+                                      {"reads", ListOf(planned.args(), value_name)},
+                                      {"results", ListOf(planned.results(), value_name)}};
+  if (planned.has_meeting()) fields.emplace_back("group", GroupToValue(plan, planned.meeting()));
+  if (planned.control() == v1::PlannedTask::CONTROL_CONDITION)
+    fields.emplace_back("when", value_name(*planned.args().rbegin()));
+  if (planned.batch() != 0) {
+    fields.emplace_back("batch", planned.batch());
+    fields.emplace_back("max_wait_seconds", planned.max_wait_seconds());
+  }
+  if (planned.latest()) fields.emplace_back("latest", true);
+  if (planned.generator()) fields.emplace_back("generator", true);
+  if (planned.has_fold()) fields.emplace_back("reducer", planned.fold().reducer().name());
+  return Value::Map(fields);
+}
+
+Value StepsToValue(const v1::Plan& plan) {
+  const v1::Steps& steps = plan.steps();
+  auto output = [&](int position) { return Value(plan.values(plan.outputs(position)).name()); };
+  std::vector<Value::Entry> feed;
+  for (const v1::Steps::Feed& each : steps.feeds())
+    feed.emplace_back(plan.values(plan.inputs(each.input())).name(), output(each.output()));
+  return Value::Map({{"feed", Value::Map(feed)},
+                     {"until", steps.has_until() ? output(steps.until()) : Value()},
+                     {"max_steps", steps.has_max_steps() ? Value(steps.max_steps()) : Value()},
+                     {"max_requests", plan.options().max_requests()}});
+}
+
 Value ShardingToValue(const v1::Sharding& sharding) {
   auto transfer = [](const v1::Sharding::Transfer& step) {
     return Value::Map({{"value", step.value()},
@@ -90,23 +123,17 @@ Value PlanToValue(const v1::Plan& plan) {
   auto step = [&](const v1::Step& planned) { return StepToValue(plan, planned); };
   auto actor = [&](int index) {
     const v1::Placement& placement = plan.actors(index);
-    return Value::Map({{"name", placement.name()},
-                       {"node", placement.node()},
-                       {"gpus", ListOf(placement.gpus())},
-                       {"gpu_share", placement.gpu_share()},
-                       {"program", ListOf(plan.programs(index).steps(), step)}});
-  };
-  auto task = [&](const v1::PlannedTask& planned) {
-    std::vector<Value::Entry> fields = {{"name", planned.name()},
-                                        {"actor", actor_name(planned.actor())},
-                                        planned.has_op() ? Value::Entry("op", planned.op())
-                                                         : Value::Entry("method", planned.method()),
-                                        {"reads", ListOf(planned.args(), value_name)},
-                                        {"results", ListOf(planned.results(), value_name)}};
-    if (planned.has_meeting()) fields.emplace_back("group", GroupToValue(plan, planned.meeting()));
-    if (planned.has_fold()) fields.emplace_back("reducer", planned.fold().reducer().name());
+    std::vector<Value::Entry> fields = {{"name", placement.name()},
+                                        {"node", placement.node()},
+                                        {"gpus", ListOf(placement.gpus())},
+                                        {"gpu_share", placement.gpu_share()},
+                                        {"program", ListOf(plan.programs(index).steps(), step)}};
+    if (placement.has_replica()) fields.emplace_back("replica", placement.replica().index());
+    if (placement.max_concurrency() > 1)
+      fields.emplace_back("max_concurrency", placement.max_concurrency());
     return Value::Map(fields);
   };
+  auto task = [&](const v1::PlannedTask& planned) { return TaskToValue(plan, planned); };
   auto carries_data = [&](const v1::Edge& planned) {
     return plan.values(planned.value()).origin() != v1::PlannedValue::ORIGIN_START;
   };
@@ -131,10 +158,13 @@ Value PlanToValue(const v1::Plan& plan) {
                        {"actors", ListOf(planned.actors(), actor_name)}});
   };
 
+  const int num_outputs = plan.has_steps() ? plan.steps().num_outputs()
+                                           : plan.outputs_size() - plan.copied_outputs_size();
   return Value::Map({{"name", plan.name()},
                      {"max_inflight", plan.options().max_inflight()},
+                     {"steps", plan.has_steps() ? StepsToValue(plan) : Value()},
                      {"inputs", ListOf(plan.inputs(), typed)},
-                     {"outputs", ListOf(plan.outputs(), typed)},
+                     {"outputs", ListOf(plan.outputs() | std::views::take(num_outputs), typed)},
                      {"actors", ListOf(std::views::iota(0, plan.actors_size()), actor)},
                      {"tasks", ListOf(plan.tasks(), task)},
                      {"edges", ListOf(plan.edges() | std::views::filter(carries_data), edge)},

@@ -5,6 +5,7 @@
 #include "core/base/text_table.h"
 #include "core/value/proto_codec.h"
 #include "scheduler/format/plan_format.h"
+#include "scheduler/format/serving_text.h"
 #include "scheduler/ir/plan_queries.h"
 
 namespace daglane::scheduler {
@@ -96,6 +97,19 @@ std::vector<Row> Folds(const v1::Plan& plan) {
   return rows;
 }
 
+std::vector<Row> Serving(const v1::Plan& plan) {
+  std::vector<Row> rows;
+  auto add = [&](const std::string& subject, const std::vector<std::string>& phrases) {
+    if (!phrases.empty()) rows.push_back({subject, absl::StrJoin(phrases, ", ")});
+  };
+  add("the graph", ServingPhrases(plan));
+  for (const v1::Placement& actor : plan.actors())
+    add("actor " + actor.name(), ServingPhrases(plan, actor));
+  for (const v1::PlannedTask& task : plan.tasks())
+    add("task " + task.name(), ServingPhrases(plan, task));
+  return rows;
+}
+
 // The tasks of one step.
 std::string JoinedTaskNames(const v1::Plan& plan, const v1::Step& step) {
   std::string names;
@@ -180,7 +194,8 @@ std::string FormatPlanText(const v1::Plan& plan) {
   return absl::StrCat("Plan of ", Quote(plan.name()), ": ", Count(plan.tasks_size(), "task"),
                       " on ", Count(plan.actors_size(), "actor"), ", with up to ",
                       Count(plan.options().max_inflight(), "execution"), " in flight\n",
-                      Section("Actors", Actors(plan)), Meshes(plan), Section("Edges", Edges(plan)),
+                      Section("Actors", Actors(plan)), Section("Serving", Serving(plan)),
+                      Meshes(plan), Section("Edges", Edges(plan)),
                       Section("Channels", Channels(plan)),
                       Section("Communicators", Communicators(plan)),
                       Section("Collectives", Meetings(plan)), Section("Folds", Folds(plan)),

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <memory>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -38,6 +39,7 @@ struct GraphValue {
   const v1::Layout* layout = nullptr;
   // For a shard of a constant.
   std::vector<Cut> cuts;
+  bool once = false;
 
   bool is_constant() const { return origin == v1::PlannedValue::ORIGIN_CONSTANT; }
   bool is_result() const { return origin == v1::PlannedValue::ORIGIN_TASK; }
@@ -61,7 +63,17 @@ struct GraphTask {
   // For an actor that follows from the first argument, until that is known.
   static constexpr int kAsItsArgument = -2;
 
-  bool is_call() const { return op == nullptr && !collective && def->has_method(); }
+  // The two that scheduler/passes/plan_serving.cc adds before a meeting.
+  enum class Prelude : uint8_t { kNone, kReady, kChoose };
+
+  // A rank is ready only after the actor's earlier calls, so that counts as one.
+  bool is_call() const {
+    return op == nullptr && !collective && def->has_method() && prelude != Prelude::kChoose;
+  }
+  // The arguments that its callee gets.
+  std::span<const int> operands() const {
+    return std::span(args).first(args.size() - (control != v1::PlannedTask::CONTROL_NONE ? 1 : 0));
+  }
   // That of its result, where one TaskDef has several GraphTasks.
   std::string_view name() const { return own_name.empty() ? def->name() : own_name; }
 
@@ -72,7 +84,8 @@ struct GraphTask {
   // While either is set, `actor` is a guess: the mesh's first, or that of an argument.
   std::optional<int> mesh;
   bool is_unplaced = false;
-  // Null unless it is a built-in op. A slice is an identity with a cut.
+  // Null unless it is a built-in op. A slice is an identity with a cut, and `coalesce` counts as an
+  // identity too.
   const OpSignature* op = nullptr;
   std::optional<Cut> cut;
   std::optional<int> partition;
@@ -84,8 +97,12 @@ struct GraphTask {
   std::shared_ptr<v1::Fold> fold;
   std::string own_name;
   std::optional<int64_t> dim;
-  // The positional arguments, then one for each keyword.
+  // The positional arguments, then one for each keyword, then the one that `control` describes.
   std::vector<int> args;
+  v1::PlannedTask::Control control{};
+  Prelude prelude{};
+  // Null unless it is a call that has some.
+  std::shared_ptr<const v1::MethodDef> settings;
   // Sorted.
   std::vector<std::string> keywords;
   // Its results are consecutive values.
@@ -108,12 +125,16 @@ struct ValidatedGraph {
   std::vector<GraphTask> tasks;
   std::vector<GraphMeeting> meetings;
   std::vector<int> outputs;
+  // As in the plan.
+  std::vector<int> copied_outputs;
   // The actors of each of the GraphDef's communicators, in rank order.
   std::vector<std::vector<int>> communicators;
   // The same for its groups.
   std::vector<std::vector<int>> groups;
   std::vector<std::vector<int>> meshes;
   v1::GraphOptions options;
+  bool is_serving = false;
+  std::optional<v1::Steps> steps;
   std::vector<std::string> warnings;
 };
 

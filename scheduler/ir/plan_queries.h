@@ -30,6 +30,10 @@ inline bool ShareGpu(const v1::Plan& plan, int a, int b) {
          NodeOf(plan, a) == NodeOf(plan, b);
 }
 
+inline bool IsReplica(const v1::Plan& plan, int actor) {
+  return actor != kClient && plan.actors(actor).has_replica();
+}
+
 inline const v1::Program& ProgramOf(const v1::Plan& plan, int actor) {
   return actor == kClient ? plan.feeder() : plan.programs(actor);
 }

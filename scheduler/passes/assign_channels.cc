@@ -1,5 +1,6 @@
 // Readers on one node share a channel in host memory, so a value is written once for each node. A
-// channel between GPUs, or through a communicator, has one reader.
+// channel between GPUs, or through a communicator, has one reader. So has a channel to a replica,
+// which must be woken only for its own executions.
 #include "absl/container/flat_hash_map.h"
 #include "scheduler/ir/plan_queries.h"
 #include "scheduler/passes/passes.h"
@@ -71,7 +72,8 @@ absl::Status AssignChannels(const ValidatedGraph& graph, const Environment& /*en
     if (std::exchange(value, edge.value()) != edge.value()) host_channels.clear();
     if (edge.writer() == edge.reader() && graph.values[value].stays_in_partition) continue;
     int index = plan.channels_size();
-    if (edge.transport() == v1::TRANSPORT_SHM || edge.transport() == v1::TRANSPORT_TCP) {
+    if ((edge.transport() == v1::TRANSPORT_SHM || edge.transport() == v1::TRANSPORT_TCP) &&
+        !IsReplica(plan, edge.reader())) {
       index = host_channels.emplace(NodeOf(plan, edge.reader()), index).first->second;
     }
     if (index == plan.channels_size()) {

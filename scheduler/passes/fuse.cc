@@ -47,7 +47,7 @@ struct Skeleton {
 // A promise in a hint is checked before anything reads the value, so it needs the whole value.
 bool CanChain(const ValidatedGraph& graph, const GraphTask& task) {
   const v1::TransportHint* hint = graph.values[task.first_result].hint;
-  return task.op != nullptr && IsElementwise(task.op->op) &&
+  return task.op != nullptr && IsElementwise(task.op->op) && task.def->when().empty() &&
          (hint == nullptr || !(hint->static_shape() || hint->direct_return()));
 }
 
@@ -69,7 +69,9 @@ void GatherChains(std::span<const int> chains, ValidatedGraph& graph) {
 
 absl::Status Fuse(ValidatedGraph& graph, const Environment& /*environment*/, v1::Plan& /*plan*/) {
   const v1::GraphOptions::Fusion fusion = graph.options.fusion();
-  if (fusion == v1::GraphOptions::FUSION_OFF || std::ranges::none_of(graph.tasks, &GraphTask::op))
+  // A serving graph runs each task as soon as it can, and so not in partitions.
+  if (fusion == v1::GraphOptions::FUSION_OFF || graph.is_serving ||
+      std::ranges::none_of(graph.tasks, &GraphTask::op))
     return absl::OkStatus();
   Skeleton skeleton(graph);
   const std::vector<int> partitions = skeleton.Group(

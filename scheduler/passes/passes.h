@@ -12,7 +12,7 @@ namespace daglane::scheduler {
 absl::Status PlaceActors(const ValidatedGraph& graph, const Environment& environment,
                          v1::Plan& plan);
 
-// The next four change the graph rather than the plan.
+// The next five change the graph rather than the plan.
 
 // A task on a mesh becomes one on each of its actors, with the collectives between them.
 absl::Status Shard(ValidatedGraph& graph, const Environment& environment, v1::Plan& plan);
@@ -23,6 +23,9 @@ absl::Status PlaceOps(ValidatedGraph& graph, const Environment& environment, v1:
 // A fold whose arguments are on several nodes becomes a tree.
 absl::Status BuildReductionTrees(ValidatedGraph& graph, const Environment& environment,
                                  v1::Plan& plan);
+
+// Methods get their settings. A graph that batches, streams or the like becomes a serving graph.
+absl::Status PlanServing(ValidatedGraph& graph, const Environment& environment, v1::Plan& plan);
 
 // Built-in ops are gathered into partitions, and the element-wise ones in those into chains.
 absl::Status Fuse(ValidatedGraph& graph, const Environment& environment, v1::Plan& plan);
@@ -42,6 +45,10 @@ absl::Status AssignChannels(const ValidatedGraph& graph, const Environment& envi
 // The communicators and channels of the tasks that meet.
 absl::Status FormGroups(const ValidatedGraph& graph, const Environment& environment,
                         v1::Plan& plan);
+
+// Adds nothing. It refuses a serving graph whose ranks the proof against deadlock does not cover.
+absl::Status CheckServingRanks(const ValidatedGraph& graph, const Environment& environment,
+                               v1::Plan& plan);
 
 // The programs.
 absl::Status Schedule(const ValidatedGraph& graph, const Environment& environment, v1::Plan& plan);

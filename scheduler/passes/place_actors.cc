@@ -68,6 +68,17 @@ class ActorPlacer {
       placement.set_node(nodes_[assignment.node].name());
       for (const int gpu : assignment.gpus) placement.add_gpus(nodes_[assignment.node].gpus(gpu));
       placement.set_gpu_share(static_cast<double>(assignment.demand.share) / kWholeGpu);
+      auto copy_settings = [&](const auto& from) {
+        placement.set_max_concurrency(from.max_concurrency());
+        *placement.mutable_methods() = from.methods();
+      };
+      const v1::ActorDef& def = actors_[actor];
+      if (def.has_replica() && !is_lone_actor_) *placement.mutable_replica() = def.replica();
+      if (is_lone_actor_ && def.replica().index() == 0) placement.set_replicas(def.replicas());
+      placement.set_existing(def.existing());
+      def.has_existing()
+          ? copy_settings(*std::ranges::find(residents_, def.existing(), &v1::Placement::name))
+          : copy_settings(def);
     }
   }
 

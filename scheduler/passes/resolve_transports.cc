@@ -161,12 +161,18 @@ absl::Status AddEdges(const ValidatedGraph& graph, const GraphValue& value, int 
 // An actor whose first task reads only constants would run ahead of the client for ever. Such
 // actors read one more value, which the client sends at the start of each execution. So do the
 // actors that wait for their peers in a communicator, since it tells them when their turn has come.
+// And so do those that exchange values with a replica, since it tells them which executions to
+// expect from that, and when it has died.
 GraphValue StartSignal(const ValidatedGraph& graph, const v1::Plan& plan) {
   std::vector<bool> takes_turns(graph.def->actors_size());
   std::vector<bool> used(graph.communicators.size());
   for (const v1::Edge& edge : plan.edges()) {
     if (IsRendezvous(edge.transport()))
       takes_turns[edge.writer()] = takes_turns[edge.reader()] = true;
+    if (edge.writer() != kClient && edge.reader() != kClient && edge.writer() != edge.reader()) {
+      if (IsReplica(plan, edge.writer())) takes_turns[edge.reader()] = true;
+      if (IsReplica(plan, edge.reader())) takes_turns[edge.writer()] = true;
+    }
     if (edge.transport() == v1::TRANSPORT_SUPPLIED)
       used[*graph.values[edge.value()].communicator] = true;
   }

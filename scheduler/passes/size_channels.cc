@@ -24,9 +24,10 @@ constexpr int kGroupDepth = 4;
 constexpr int64_t kGroupSlotBytes = 8 << 10;
 
 // The client must be able to submit max_inflight executions without waiting. If other graphs may be
-// waiting for this one's turn to end, that must not depend on the client's fetching either.
+// waiting for this one's turn to end, that must not depend on the client's fetching either. In a
+// serving graph, a send that waited for room could hold up an execution that is to overtake.
 bool NeedsFullDepth(const v1::Plan& plan, const v1::Channel& channel) {
-  return channel.writer() == kClient ||
+  return channel.writer() == kClient || plan.is_serving() ||
          (!plan.communicators().empty() && std::ranges::count(channel.readers(), kClient) != 0);
 }
 
@@ -41,6 +42,7 @@ int64_t SlotBytes(const v1::PlannedValue& value, const v1::GraphOptions& options
 
 absl::Status SizeChannels(const ValidatedGraph& /*graph*/, const Environment& /*environment*/,
                           v1::Plan& plan) {
+  const int64_t num_replicas = std::ranges::count_if(plan.actors(), &v1::Placement::has_replica);
   for (v1::Channel& channel : *plan.mutable_channels()) {
     if (channel.transport() == v1::TRANSPORT_INTRA_PROCESS) {
       channel.set_depth(1);
@@ -57,6 +59,9 @@ absl::Status SizeChannels(const ValidatedGraph& /*graph*/, const Environment& /*
     if (!NeedsFullDepth(plan, channel) && bytes != 0) {
       depth = std::min(depth, std::max<int64_t>(kChannelBytes / bytes, 2));
     }
+    // The news of each replica's death goes with the start signals.
+    if (plan.values(channel.value()).origin() == v1::PlannedValue::ORIGIN_START)
+      depth += num_replicas;
     channel.set_slot_bytes(bytes);
     channel.set_depth(static_cast<int>(depth));
   }

@@ -67,6 +67,8 @@ absl::Status CheckCode(const v1::ActorDef& actor, std::string_view path) {
     v1::ActorDef rest = actor;
     rest.clear_name();
     rest.clear_existing();
+    rest.clear_replicas();
+    rest.clear_replica();
     if (rest.ByteSizeLong() != 0) {
       return BadGraph(path, Quote(actor.name()), " is an existing actor, so it takes no settings.");
     }
@@ -103,7 +105,7 @@ absl::Status CheckHint(const v1::TransportHint& hint, std::string_view path) {
 absl::Status CheckOp(const v1::TaskDef& task, std::string_view path) {
   const OpSignature* op = FindOp(task.op());
   if (op == nullptr) {
-    std::vector<std::string_view> known = {"reduce", "accumulate"};
+    std::vector<std::string_view> known = {"reduce", "accumulate", "coalesce"};
     std::ranges::copy(kCollectiveNames, std::back_inserter(known));
     std::ranges::transform(AllOps(), std::back_inserter(known), &OpSignature::name);
     return BadField(path, "op", "there is no built-in op ", Quote(task.op()), ".",
@@ -174,6 +176,34 @@ absl::Status CheckReturns(const v1::TaskDef& task, std::string_view path) {
   return absl::OkStatus();
 }
 
+absl::Status CheckCoalesce(const v1::TaskDef& task, std::string_view path) {
+  if (task.args().empty()) return BadField(path, "args", "coalesce takes at least one argument.");
+  if (!task.kwargs().empty() || !task.attrs().empty() || task.has_num_returns() ||
+      !task.mesh().empty())
+    return BadGraph(path, "coalesce takes no kwargs, attrs, num_returns or mesh.");
+  return absl::OkStatus();
+}
+
+absl::Status CheckServing(const v1::TaskDef& task, std::string_view path) {
+  if (!task.when().empty() && (IsFold(task) || FindCollective(task.op()) || !task.mesh().empty())) {
+    return BadField(path, "when", Quote(task.name()),
+                    " runs on several actors, so it takes no condition. Put that on the task that "
+                    "makes one of its arguments, since a skip is passed on.");
+  }
+  const char* setting = task.has_batch()              ? "batch"
+                        : task.has_max_wait_seconds() ? "max_wait_seconds"
+                        : task.has_latest()           ? "latest"
+                        : task.generator()            ? "generator"
+                                                      : nullptr;
+  if (setting != nullptr && (task.has_op() || !task.mesh().empty()))
+    return BadField(path, setting, "only a method on one actor takes ", setting, ".");
+  if (task.has_batch() && (task.batch() < 1 || task.batch() > kMaxInflight))
+    return BadField(path, "batch", "batch must be from 1 to ", kMaxInflight, ".");
+  if (!(task.max_wait_seconds() >= 0 && task.max_wait_seconds() <= 3600))
+    return BadField(path, "max_wait_seconds", "the wait for a batch must be from 0 to 3600 s.");
+  return absl::OkStatus();
+}
+
 absl::Status CheckSharding(const v1::TaskDef& task, std::string_view path) {
   const bool on_mesh = !task.mesh().empty();
   if (on_mesh && !task.actor().empty())
@@ -201,6 +231,8 @@ bool IsFold(const v1::TaskDef& task) {
          absl::EqualsIgnoreCase(task.op(), "accumulate");
 }
 
+bool IsCoalesce(const v1::TaskDef& task) { return absl::EqualsIgnoreCase(task.op(), "coalesce"); }
+
 absl::Status CheckName(std::string_view name, std::string_view path) {
   if (name.empty()) return BadGraph(path, "it needs a name.");
   if (name.size() > kMaxNameBytes) {
@@ -218,6 +250,12 @@ absl::Status CheckActor(const v1::ActorDef& actor, std::string_view path) {
   RETURN_IF_ERROR(CheckGpus(actor, path));
   if (actor.max_restarts() < -1)
     return BadField(path, "max_restarts", "max_restarts must be 0 or more, or -1 for no limit.");
+  if (actor.has_replicas() && (actor.replicas() < 1 || actor.replicas() > kMaxReplicas))
+    return BadField(path, "replicas", "replicas must be from 1 to ", kMaxReplicas, ".");
+  if (actor.has_max_concurrency() &&
+      (actor.max_concurrency() < 1 || actor.max_concurrency() > kMaxInflight))
+    return BadField(path, "max_concurrency", "max_concurrency must be from 1 to ", kMaxInflight,
+                    ".");
   for (const auto& [name, value] : actor.runtime_env().env_vars()) {
     if (name.empty() || name.find('=') != std::string::npos ||
         (name + value).find('\0') != std::string::npos) {
@@ -253,6 +291,7 @@ absl::Status CheckTask(const v1::TaskDef& task, std::string_view path) {
   RETURN_IF_ERROR(CheckHint(task.with_tensor_transport(), path));
   RETURN_IF_ERROR(CheckReturns(task, path));
   RETURN_IF_ERROR(CheckSharding(task, path));
+  RETURN_IF_ERROR(CheckServing(task, path));
   if (task.has_reducer() && !IsFold(task))
     return BadField(path, "reducer", "only reduce and accumulate take a reducer.");
   if (task.has_op() && !task.group().empty())
@@ -260,6 +299,7 @@ absl::Status CheckTask(const v1::TaskDef& task, std::string_view path) {
                     "a group is for method calls. A collective's ranks are its arguments' actors.");
   if (task.has_op() && (IsFold(task) || FindCollective(task.op())))
     return CheckCollectiveOrFold(task, path);
+  if (IsCoalesce(task)) return CheckCoalesce(task, path);
   if (task.has_op()) return CheckOp(task, path);
   if (task.method().empty())
     return BadGraph(path, Quote(task.name()), " needs a 'method' or an 'op'.");
@@ -327,7 +367,10 @@ absl::StatusOr<v1::GraphOptions> CompleteOptions(v1::GraphOptions options) {
   if (!v1::GraphOptions::Fusion_IsValid(options.fusion()))
     return BadGraph("options.fusion", "fusion must be aggressive, vertical or off.");
   if (!v1::GraphOptions::Order_IsValid(options.order()))
-    return BadGraph("options.order", "order must be graph or client.");
+    return BadGraph("options.order", "order must be graph, client or none.");
+  if (options.has_max_requests() &&
+      (options.max_requests() < 1 || options.max_requests() > kMaxInflight))
+    return BadGraph("options.max_requests", "max_requests must be from 1 to ", kMaxInflight, ".");
   if (options.max_unfetched_bytes() < 1) {
     return BadGraph("options.max_unfetched_bytes", "max_unfetched_bytes must be at least 1.");
   }

@@ -15,6 +15,7 @@ absl::Status CheckActor(const v1::ActorDef& actor, std::string_view path);
 absl::Status CheckInput(const v1::InputDef& input, std::string_view path);
 absl::Status CheckConstant(const v1::ConstantDef& constant, std::string_view path);
 bool IsFold(const v1::TaskDef& task);
+bool IsCoalesce(const v1::TaskDef& task);
 absl::Status CheckTask(const v1::TaskDef& task, std::string_view path);
 absl::Status CheckMesh(const v1::MeshDef& mesh, std::string_view path);
 absl::Status CheckCluster(const v1::Cluster& cluster);

@@ -1,6 +1,7 @@
 #include "scheduler/validate/resolve_names.h"
 
 #include <algorithm>
+#include <map>
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
@@ -43,6 +44,8 @@ class Resolver {
     // A task may use a result that is listed after it.
     for (GraphTask& task : graph_.tasks) RETURN_IF_ERROR(ResolveArguments(task));
     RETURN_IF_ERROR(ResolveOutputs());
+    if (def_.has_repeat()) RETURN_IF_ERROR(ResolveRepeat(def_.repeat()));
+    AddCopiesOfOutputs();
     RETURN_IF_ERROR(ResolveCommunicators());
     RETURN_IF_ERROR(ResolveGroups());
     return std::move(graph_);
@@ -137,12 +140,12 @@ class Resolver {
     RETURN_IF_ERROR(CheckTask(def, path));
     if (const std::optional<CollectiveOp> op = FindCollective(def.op()))
       return DeclareCollective(index, *op);
-    GraphTask& task =
-        graph_.tasks.emplace_back(GraphTask{.def = &def,
-                                            .source = index,
-                                            .op = def.has_op() ? FindOp(def.op()) : nullptr,
-                                            .first_result = static_cast<int>(graph_.values.size()),
-                                            .num_results = NumResults(def)});
+    GraphTask& task = graph_.tasks.emplace_back(
+        GraphTask{.def = &def,
+                  .source = index,
+                  .op = def.has_op() ? FindOp(IsCoalesce(def) ? "identity" : def.op()) : nullptr,
+                  .first_result = static_cast<int>(graph_.values.size()),
+                  .num_results = NumResults(def)});
     ASSIGN_OR_RETURN(task.actor, ActorOf(def, path));
     if (!def.mesh().empty()) task.mesh = meshes_.at(def.mesh());
     task.is_unplaced = task.op != nullptr && task.actor == GraphTask::kAsItsArgument;
@@ -270,6 +273,12 @@ class Resolver {
       }
       task.args.push_back(*value);
     }
+    if (def.when().empty()) return absl::OkStatus();
+    const absl::StatusOr<int> condition = Find(def.when());
+    if (!condition.ok())
+      return Within(ItemPath("tasks", task.source) + ".when", condition.status());
+    task.args.push_back(*condition);
+    task.control = v1::PlannedTask::CONTROL_CONDITION;
     return absl::OkStatus();
   }
 
@@ -294,6 +303,56 @@ class Resolver {
       graph_.outputs.push_back(*value);
     }
     return absl::OkStatus();
+  }
+
+  void AddCopiesOfOutputs() {
+    for (int output = 0, count = static_cast<int>(graph_.outputs.size()); output < count;
+         ++output) {
+      const GraphValue& value = graph_.values[graph_.outputs[output]];
+      const v1::TaskDef& maker = def_.tasks(value.source);
+      for (const std::string& copy : maker.copies()) {
+        graph_.outputs.push_back(Find(copy + value.name.substr(maker.name().size())).value());
+        graph_.copied_outputs.push_back(output);
+      }
+    }
+  }
+
+  absl::Status ResolveRepeat(const v1::RepeatDef& repeat) {
+    if (repeat.until().empty() && !repeat.has_max_steps())
+      return BadGraph("repeat", "it needs 'until', 'max_steps' or both, or it would never end.");
+    if (repeat.has_max_steps() && repeat.max_steps() < 1)
+      return BadGraph("repeat.max_steps", "max_steps must be at least 1.");
+    v1::Steps& steps = graph_.steps.emplace();
+    steps.set_num_outputs(def_.outputs_size());
+    if (repeat.has_max_steps()) steps.set_max_steps(repeat.max_steps());
+    const std::map<std::string, std::string> feeds(repeat.feed().begin(), repeat.feed().end());
+    for (const auto& [input, result] : feeds) {
+      const std::string path = "repeat.feed." + input;
+      const auto found = std::ranges::find(def_.inputs(), input, &v1::InputDef::name);
+      if (found == def_.inputs().end()) {
+        return BadGraph(path, "there is no input called ", Quote(input), ".",
+                        Suggest(input, def_.inputs(), std::mem_fn(&v1::InputDef::name)));
+      }
+      ASSIGN_OR_RETURN(const int output, OutputForFeeder(result, path));
+      v1::Steps::Feed& feed = *steps.add_feeds();
+      feed.set_input(static_cast<int>(found - def_.inputs().begin()));
+      feed.set_output(output);
+    }
+    if (repeat.until().empty()) return absl::OkStatus();
+    ASSIGN_OR_RETURN(const int until, OutputForFeeder(repeat.until(), "repeat.until"));
+    steps.set_until(until);
+    return absl::OkStatus();
+  }
+
+  // The position of a result among the outputs, to which it is added if need be.
+  absl::StatusOr<int> OutputForFeeder(const std::string& name, const std::string& path) {
+    const absl::StatusOr<int> value = Find(name);
+    if (!value.ok()) return Within(path, value.status());
+    if (!graph_.values[*value].is_result())
+      return BadGraph(path, Quote(name), " is not the result of a task.");
+    const auto position = std::ranges::find(graph_.outputs, *value) - graph_.outputs.begin();
+    if (position == std::ssize(graph_.outputs)) graph_.outputs.push_back(*value);
+    return static_cast<int>(position);
   }
 
   absl::Status ResolveCommunicators() {

@@ -8,6 +8,7 @@
 #include "core/value/proto_codec.h"
 #include "scheduler/ir/topological_order.h"
 #include "scheduler/sharding/sharding_spec.h"
+#include "scheduler/validate/check_fields.h"
 #include "scheduler/validate/gang_tasks.h"
 #include "scheduler/validate/resolve_names.h"
 
@@ -109,6 +110,27 @@ void TypeShards(const GraphTask& task, ValidatedGraph& graph) {
   }
 }
 
+// The type that all of them have, or none.
+ValueType CommonType(std::span<const int> values, const ValidatedGraph& graph) {
+  const ValueType& first = graph.values[values[0]].type;
+  auto is_same = [&](int value) {
+    const ValueType& type = graph.values[value].type;
+    return type.dtype == first.dtype && type.shape == first.shape && type.plain == first.plain;
+  };
+  return std::ranges::all_of(values, is_same) ? first : ValueType();
+}
+
+absl::Status CheckFeeds(const ValidatedGraph& graph, const v1::Steps& steps) {
+  for (const v1::Steps::Feed& feed : steps.feeds()) {
+    const GraphValue& input = graph.values[feed.input()];
+    const GraphValue& result = graph.values[graph.outputs[feed.output()]];
+    if (result.type.plain || Intersect(input.type, result.type)) continue;
+    return BadGraph("repeat.feed." + input.name, "the input takes a tensor ", input.type.ToString(),
+                    ", but ", Quote(result.name), " is a tensor ", result.type.ToString(), ".");
+  }
+  return absl::OkStatus();
+}
+
 // A built-in op's result follows from its arguments.
 absl::Status TypeResults(ValidatedGraph& graph) {
   std::array<ValueType, kMaxOpArgs> args;
@@ -121,10 +143,14 @@ absl::Status TypeResults(ValidatedGraph& graph) {
       TypeShards(task, graph);
       continue;
     }
-    std::ranges::transform(task.args, args.begin(),
+    if (IsCoalesce(*task.def)) {
+      graph.values[task.first_result].type = CommonType(task.operands(), graph);
+      continue;
+    }
+    std::ranges::transform(task.operands(), args.begin(),
                            [&](int arg) { return graph.values[arg].type; });
     absl::StatusOr<ValueType> type =
-        ResultType(task.op->op, std::span(args).first(task.args.size()), task.dim);
+        ResultType(task.op->op, std::span(args).first(task.operands().size()), task.dim);
     if (!type.ok()) {
       return BadGraph(ItemPath("tasks", task.source), Quote(task.def->name()), " cannot apply ",
                       task.op->name, ": ", type.status().message(), ".");
@@ -144,6 +170,7 @@ absl::StatusOr<ValidatedGraph> Validate(const v1::GraphDef& def, const Environme
   RETURN_IF_ERROR(ReportUnused(graph));
   RETURN_IF_ERROR(TypeConstants(environment, graph));
   RETURN_IF_ERROR(TypeResults(graph));
+  if (graph.steps) RETURN_IF_ERROR(CheckFeeds(graph, *graph.steps));
   return graph;
 }
 

@@ -4,6 +4,7 @@
 #include <numeric>
 #include <vector>
 
+#include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_cat.h"
 #include "core/base/text.h"
@@ -127,8 +128,88 @@ class Rehearsal {
   std::vector<int> runnable_;
 };
 
+class HazardFinder {
+ public:
+  explicit HazardFinder(const v1::Plan& plan)
+      : plan_(plan), groups_(plan.actors_size(), kNone), stages_(plan.actors_size()) {
+    std::iota(stages_.begin(), stages_.end(), 0);
+  }
+
+  std::optional<Hazard> Find() {
+    for (const v1::PlannedTask& task : plan_.tasks()) {
+      if (!task.has_meeting()) continue;
+      const int communicator = task.meeting().communicator();
+      const int before = std::exchange(groups_[task.actor()], communicator);
+      if (before != kNone && before != communicator) {
+        return Hazard{task.results(0), Who(task.actor()) +
+                                           " is a rank of two different groups. List the same "
+                                           "actors, in the same order, in all of its collectives."};
+      }
+      stages_[task.actor()] = plan_.communicators(communicator).actors(0);
+      has_meetings_ = true;
+    }
+    std::vector<int> senders(plan_.actors_size());
+    std::vector<int> receivers(plan_.actors_size());
+    for (const v1::Channel& channel : plan_.channels()) {
+      if (!IsRendezvous(channel.transport())) continue;
+      const int reader = channel.readers(0);
+      if (channel.transport() == v1::TRANSPORT_SUPPLIED)
+        return About(channel, "a communicator of your own blocks its actors.");
+      if (++receivers[reader] > 1)
+        return About(channel, Who(reader) + " receives two values over NCCL." + kJoinThem);
+      if (++senders[channel.writer()] > 1 && has_meetings_)
+        return About(channel,
+                     Who(channel.writer()) + " has two NCCL edges to send on." + kJoinThem);
+      if (Reaches(stages_[reader], stages_[channel.writer()]))
+        return About(channel,
+                     "the NCCL edges lead back to " + Who(channel.writer()) + " or its group.");
+      next_stages_[stages_[channel.writer()]].push_back(stages_[reader]);
+    }
+    return std::nullopt;
+  }
+
+ private:
+  static constexpr int kNone = -1;
+  static constexpr const char* kJoinThem = " Return them as one value, or use fewer such edges.";
+
+  std::string Who(int actor) const { return "actor " + Quote(NameOf(plan_, actor)); }
+
+  Hazard About(const v1::Channel& channel, const std::string& cause) const {
+    return {channel.value(), absl::StrCat(cause, " The transport 'shm' is safe for ",
+                                          Quote(plan_.values(channel.value()).name()), ".")};
+  }
+
+  bool Reaches(int from, int to) {
+    absl::flat_hash_set<int> seen = {from};
+    for (std::vector<int> unvisited = {from}; !unvisited.empty();) {
+      const int stage = unvisited.back();
+      unvisited.pop_back();
+      for (const int next : next_stages_[stage]) {
+        if (seen.insert(next).second) unvisited.push_back(next);
+      }
+    }
+    return seen.contains(to);
+  }
+
+  const v1::Plan& plan_;
+  // By actor: the communicator of its meetings, and the first rank of that or else the actor
+  // itself.
+  std::vector<int> groups_;
+  std::vector<int> stages_;
+  absl::flat_hash_map<int, std::vector<int>> next_stages_;
+  bool has_meetings_ = false;
+};
+
 }  // namespace
 
-absl::Status ProveNoDeadlock(const v1::Plan& plan) { return Rehearsal(plan).Play(); }
+absl::Status ProveNoDeadlock(const v1::Plan& plan) {
+  if (const std::optional<Hazard> hazard = FindServingHazard(plan))
+    return absl::InternalError("the plan can deadlock: " + hazard->cause);
+  return Rehearsal(plan).Play();
+}
+
+std::optional<Hazard> FindServingHazard(const v1::Plan& plan) {
+  return plan.is_serving() ? HazardFinder(plan).Find() : std::nullopt;
+}
 
 }  // namespace daglane::scheduler

@@ -121,8 +121,10 @@ def test_the_kubernetes_manifests_flags_make_a_cluster(network, tmp_path):
         run(*network.within(pod), "mount", "--bind", hosts, "/etc/hosts")
         (folder := Path(os.environ["XDG_RUNTIME_DIR"], str(pod))).mkdir()
         environment = os.environ | {"XDG_RUNTIME_DIR": str(folder)}
+        # Each pod has its own volume there.
+        own = [each.replace("/var/lib/", f"/var/lib{pod}/") for each in flags]
         daemons.append(
-            Daemon(folder, *flags, f"--node=n{pod}", within=network.within(pod), env=environment)
+            Daemon(folder, *own, f"--node=n{pod}", within=network.within(pod), env=environment)
         )
 
     def names():

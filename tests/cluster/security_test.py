@@ -9,39 +9,11 @@ import pytest
 
 import daglane
 from daglane import exceptions
-from daglane.dag import InputNode
 from tests.cluster.chains import chain, chain_file, on
-from tests.endurance.holdings import descriptors
-from tests.support.programs import PATIENCE, ROOT, Daemon, eventually, json_lines, run
+from tests.support.cluster import certificate
+from tests.support.programs import PATIENCE, ROOT, Daemon, json_lines, run
 
 UNAUTHENTICATED = 64 + 16
-
-
-def certificate(folder, name, subject="IP:127.0.0.1"):
-    paths = folder / f"{name}.crt", folder / f"{name}.key"
-    run(
-        *(
-            "openssl",
-            "req",
-            "-x509",
-            "-newkey",
-            "ec",
-            "-pkeyopt",
-            "ec_paramgen_curve:P-256",
-            "-nodes",
-        ),
-        *(
-            "-subj",
-            f"/CN={name}",
-            "-addext",
-            f"subjectAltName={subject}",
-            "-out",
-            paths[0],
-            "-keyout",
-            paths[1],
-        ),
-    )
-    return paths
 
 
 def grpcurl(address, method, *flags, status=0):
@@ -85,12 +57,14 @@ def test_every_call_but_health_needs_the_token(start_cluster):
     cluster = start_cluster(1)
     address, token = cluster.daemons[0].address, cluster.token_file.read_text()
     methods = [
-        f"{service}/{method}"
-        for service, file in [
-            ("daglane.v1.Daglane", "v1/service"),
-            ("daglane.internal.Peer", "internal/peer"),
-        ]
-        for method in re.findall(r"rpc (\w+)", (ROOT / f"proto/daglane/{file}.proto").read_text())
+        f"daglane.{package}.{service}/{method}"
+        for package, file in [("v1", "service"), ("internal", "peer")]
+        for service, body in re.findall(
+            r"^service (\w+) {(.*?)^}",
+            (ROOT / f"proto/daglane/{package}/{file}.proto").read_text(),
+            re.MULTILINE | re.DOTALL,
+        )
+        for method in re.findall(r"rpc (\w+)", body)
     ]
     assert len(methods) > 15
     for method in methods:
@@ -164,28 +138,6 @@ def test_tls_covers_clients_and_peers(start_cluster, tmp_path, monkeypatch):
         "Does the key belong"
         in run("daglaned", *mismatched, f"--tls-key={other_key}", status=1).stderr
     )
-
-
-def test_under_tls_calls_to_another_node_use_no_data_connection(start_cluster, tmp_path):
-    cert, key = certificate(tmp_path, "cluster")
-    daglane.init(start_cluster(2, f"--tls-cert={cert}", f"--tls-key={key}").socket(0))
-    near, far = on(0), on(1)
-    pid = far.pid.remote().get()
-    # Its one socket is to its daemon.
-    assert descriptors(pid)["socket"] == 1
-
-    # A call that waits for its turn holds up no other client's, though both go through the daemon.
-    def ask_far(gate):
-        eventually(gate.exists)
-        return far.echo.remote("asked").get()
-
-    graph = far.keep.bind(near.apply.bind(ask_far, InputNode())).compile(order="client")
-    graph.execute(tmp_path / "gate")
-    checkpoint = far.state.remote("kept")
-    with pytest.raises(TimeoutError):
-        checkpoint.get(timeout=0.2)
-    (tmp_path / "gate").touch()
-    assert checkpoint.get(PATIENCE) == ["asked"]
 
 
 def test_a_daemon_of_another_version_is_refused(start_cluster):

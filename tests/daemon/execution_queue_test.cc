@@ -45,7 +45,7 @@ class Echo::Backend final : public client::FeederBackend {
 
   Pace pace() const override { return Pace::kQuick; }
   bool CanSend() override { return true; }
-  void Send(std::span<Value> inputs, Deadline /*deadline*/, const Ticket* /*ticket*/) override {
+  void Send(std::span<Value> inputs, const client::Submission& /*submission*/) override {
     values_.push_back(inputs[0]);
     const std::scoped_lock lock(echo_.mutex_);
     echo_.started_.push_back(inputs[0].AsInt());
@@ -55,8 +55,7 @@ class Echo::Backend final : public client::FeederBackend {
   bool Arrived(size_t /*output*/) const override {
     return taken_ < std::min(values_.size(), echo_.allowed_.load());
   }
-  Value Take(size_t /*output*/) override { return values_[taken_++]; }
-  void Interrupt() override {}
+  Value Take(size_t /*output*/, client::ResultTag& /*tag*/) override { return values_[taken_++]; }
 
  private:
   Echo& echo_;
@@ -93,14 +92,14 @@ struct Fixture {
   void Connect() {
     std::promise<absl::Status> connected;
     std::future<absl::Status> status = connected.get_future();
-    queue->Connect(echo.Opener(queue->signature()),
+    queue->Connect(echo.Opener(ExecutionQueue::ForDaemon(queue->signature())),
                    [connected = std::move(connected)](const absl::Status& result) mutable {
                      connected.set_value(result);
                    });
     Must(status.get());
   }
 
-  Submitted Submit(int64_t input) const {
+  Submitted Submit(int64_t input, std::optional<Ticket> ticket = std::nullopt) const {
     std::promise<std::string> promise;
     std::future<std::string> outcome = promise.get_future();
     auto on_result = [promise = std::move(promise)](const ExecutionQueue::Result& result) mutable {
@@ -108,7 +107,10 @@ struct Fixture {
       promise.set_value(IsError(value) ? UnpackError(value).message
                                        : std::to_string(value.AsInt()));
     };
-    return {queue->Submit({.inputs = {input}, .on_result = std::move(on_result)}),
+    return {queue->Submit({.inputs = {input},
+                           .on_result = std::move(on_result),
+                           .ticket = std::move(ticket),
+                           .ticket_arrival = Clock::now()}),
             std::move(outcome)};
   }
 
@@ -179,6 +181,17 @@ TEST_CASE("a restart fails what is in flight, and what waits goes on afterwards"
   fixture.echo.Allow(1);
   fixture.Connect();
   CHECK(requests[2].outcome.get() == "2");
+}
+
+TEST_CASE("a restart also fails what waits with a ticket that the new worker could not obey") {
+  Fixture fixture;
+  const Ticket after_a_call{.precedents = {{.source = 1, .count = 1}}};
+  std::array requests = {fixture.Submit(0), fixture.Submit(1), fixture.Submit(2, after_a_call)};
+  fixture.queue->Suspend(Fixture::Error("died"));
+  fixture.Connect();
+  CHECK(requests[2].outcome.get() == "died");
+  fixture.echo.Allow(1);
+  CHECK(fixture.Submit(3, after_a_call).outcome.get() == "3");
 }
 
 TEST_CASE("a drain refuses what has not started, and ends after what has") {

@@ -98,7 +98,7 @@ def test_what_is_internal_is_not_published_and_may_change(tmp_path):
     contract.check(folder, fix=False)
     contract.publish(folder, tmp_path / "public")
     published = (tmp_path / "public/daglane/v1/plan.proto").read_text()
-    assert [word in published for word in ("Step", "linked", "message Edge")] == [
+    assert [word in published for word in ("message Step {", "linked", "message Edge")] == [
         False,
         False,
         True,

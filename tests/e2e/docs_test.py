@@ -33,6 +33,11 @@ def test_the_command_line(tmp_path):
     assert "<svg" in (tmp_path / "plan.svg").read_text()
 
 
+def test_the_service(tmp_path):
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    assert re.search("reader .* version 2", shell(blocks("service.md", "sh")[0], tmp_path))
+
+
 def test_grpcurl(tmp_path, daemon):
     printed = shell(blocks("grpc.md", "sh")[0], tmp_path, SOCKET=str(daemon.socket))
     assert '"numbers":[2,5]' in "".join(printed.split())
@@ -43,6 +48,7 @@ def test_grpcurl(tmp_path, daemon):
     [
         ("python.md", "[ 1 21 41] 2\n"),
         ("calls.md", "106\n"),
+        ("serving.md", "['short', 26]\n[1, 2, 3]\n"),
         ("collectives.md", "[ 6 30] [12 30]\n"),
         ("../README.md", "40\n"),
     ],

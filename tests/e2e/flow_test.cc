@@ -64,6 +64,37 @@ TEST_CASE("Execute has read its inputs when it returns") {
   }
 }
 
+TEST_CASE("a published graph lends its inputs, with or without a deadline") {
+  const Graph graph = SharedClient().Compile(OneCall("Echo"), Lifetime::kDetached);
+  for (uint8_t number = 0; number < 8; ++number) {
+    Tensor frame = graph.BorrowInput(DType::kUInt8, {1'000'000});
+    const std::span<uint8_t> pixels = frame.mutable_data<uint8_t>();
+    CHECK(IsInChannel(pixels.data()));
+    std::ranges::fill(pixels, number);
+    const Ref ref = number % 2 == 0
+                        ? graph.Execute(std::move(frame))
+                        : graph.WithDeadline(std::chrono::hours(1)).Execute(std::move(frame));
+    CHECK(IsFilled(ref.Get(), 1'000'000, number));
+  }
+  graph.Teardown();
+}
+
+TEST_CASE("under client order, a call waits for an earlier execution") {
+  const ActorHandle counter = SharedClient().CreateActor("", Probe());
+  GraphBuilder builder;
+  builder.SetOptions({.order = Order::kClient});
+  const Gate gate;
+  builder.Output(
+      builder.Use(counter).Bind("Count", builder.Actor("slow", Probe()).Bind("Gate", gate.path())));
+  const Graph graph = SharedClient().Compile(builder);
+  const Ref step = graph.Execute();
+  const Ref call = counter.Call("Count", 0);
+  CHECK_FALSE(call.WaitFor(std::chrono::milliseconds(100)));
+  gate.Open();
+  CHECK(step.Get().AsInt() == 1);
+  CHECK(call.Get().AsInt() == 2);
+}
+
 TEST_CASE("a result that views an actor's memory is safe while its channel is full") {
   const ActorHandle source = SharedClient().CreateActor("", Probe());
   GraphBuilder builder;

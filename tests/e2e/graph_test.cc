@@ -231,6 +231,17 @@ TEST_CASE("a handle never reaches a later graph or actor of the same name") {
   graph.Teardown();
 }
 
+TEST_CASE("a handle follows its name to the version that replaces its graph") {
+  const Graph graph = SharedClient().Replace(OneCall("Echo"));
+  CHECK(graph.Execute(7).Get().AsInt() == 7);
+  SharedClient().Replace(OneCall("Count"));
+  CHECK(graph.Execute(7).Get().AsInt() == 1);
+  CHECK_THAT(Failure([] { SharedClient().Replace(OneCall("Missing")); }).message,
+             ContainsSubstring("Missing"));
+  CHECK(graph.Execute(7).Get().AsInt() == 2);
+  graph.Teardown();
+}
+
 TEST_CASE("a loaded graph can be added to, and its errors name the file") {
   const std::string path = ScratchPath() + ".yaml";
   std::ofstream(path) << "actors: [{name: a}]\ninputs: [{name: x}]\n"

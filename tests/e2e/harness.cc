@@ -85,6 +85,18 @@ bool IsRunning(int64_t pid) {
 
 int ParentOf(int64_t pid) { return StateOf(pid).second; }
 
+bool IsInChannel(const void* memory) {
+  const auto address = reinterpret_cast<uintptr_t>(memory);
+  std::ifstream maps("/proc/self/maps");
+  for (std::string line; std::getline(maps, line);) {
+    size_t dash = 0;
+    const uintptr_t start = std::stoull(line, &dash, 16);
+    if (start <= address && address < std::stoull(line.substr(dash + 1), nullptr, 16))
+      return line.find("daglane-channel") != std::string::npos;
+  }
+  return false;
+}
+
 int CountChannels(int64_t pid) {
   const fs::path process = "/proc/" + std::to_string(pid);
   auto is_channel = [](const std::string& text) {

@@ -49,5 +49,7 @@ bool IsRunning(int64_t pid);
 int ParentOf(int64_t pid);
 // How many channels a process has mapped or open.
 int CountChannels(int64_t pid);
+// Whether that memory of this process belongs to a channel.
+bool IsInChannel(const void* memory);
 
 }  // namespace daglane::testing

@@ -115,7 +115,7 @@ class Chaos:
         for node in NODES:
             with contextlib.suppress(AssertionError):
                 eventually(lambda node=node: not self.leaks(node))
-            assert self.leaks(node) == []
+            assert not (leaks := self.leaks(node)), leaks
 
     def is_empty(self):
         [screen] = self.cluster(
@@ -131,7 +131,8 @@ class Chaos:
 
     def leaks(self, node):
         pid = self.cluster.daemons[node].process.pid
-        # gRPC keeps a connection each way between the daemons.
-        more = descriptors(pid) - self.at_rest - Counter(socket=2)
+        # gRPC keeps two connections each way between the daemons, one of them for heartbeats.
+        # The first call through gRPC, such as a fence, makes an epoll instance for all later ones.
+        more = descriptors(pid) - self.at_rest - Counter(socket=4, anon_inode=1)
         kept = [kind for kind in more if not kind.startswith(str(self.cluster.folder))]
         return self.cluster.workers(node) + mappings(pid) + kept

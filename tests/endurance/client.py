@@ -5,6 +5,7 @@ It exits only if a result is wrong or does not come. Its file says what it is do
 
 import contextlib
 import faulthandler
+import itertools
 import os
 import random
 import sys
@@ -13,7 +14,7 @@ from pathlib import Path
 
 import daglane
 from daglane import exceptions
-from tests.support.programs import PATIENCE, PROBE, write_graph
+from tests.support.programs import PATIENCE, PROBE, SERVER, eventually, write_graph
 
 
 def describe(rng):
@@ -71,6 +72,7 @@ class Client:
                 for _ in range(5):
                     self.run_one_graph()
                 self.call_one_actor()
+                self.stream_from_replicas()
             except exceptions.DaglaneError as error:
                 # These would be the graph's own fault, or the product's.
                 if (
@@ -122,6 +124,38 @@ class Client:
                     assert echo == payload
                     assert executed > called or actor.Pid.remote().get() != pid
                     self.checked += 1
+            self.doing("tearing_down")
+
+    def stream_from_replicas(self):
+        """Streams through a branch, batches and replicas, and abandons some of the streams."""
+        self.doing("compiling")
+        first, last = (
+            daglane.cpp(code)
+            .options(node=f"n{self.rng.randrange(2)}", max_restarts=-1, replicas=count)
+            .remote()
+            for code, count in ((PROBE, 1), (SERVER, self.rng.randint(1, 3)))
+        )
+        with daglane.dag.InputNode() as x:
+            step = first.Echo.options(batch=4).bind(x[0]).when(x[2]).otherwise(1)
+            total, done = last.Total.options(num_returns=2).bind(step, x[1])
+        order = self.rng.choice(["graph", "none"])
+        with total.repeat(until=done).compile(order=order) as graph:
+            for _ in range(self.rng.randint(1, 10)):
+                self.doing("streaming")
+                plans = [(self.rng.randint(1, 100), self.rng.random() < 0.5) for _ in range(4)]
+                streams = [graph.stream(3, 240, is_wanted) for _, is_wanted in plans]
+                for stream, (count, is_wanted) in zip(streams, plans, strict=True):
+                    with contextlib.suppress(exceptions.ActorDiedError), stream:
+                        stride = 3 if is_wanted else 1
+                        assert (
+                            list(itertools.islice(stream, count))
+                            == [*range(stride, 241, stride)][:count]
+                        )
+                        self.checked += 1
+            self.doing("releasing")
+            for replica in daglane.replicas(last):
+                with contextlib.suppress(exceptions.ActorDiedError):
+                    eventually(lambda replica=replica: replica.OpenRequests.remote().get() == 0)
             self.doing("tearing_down")
 
     def check(self, number, payload, results, latest):

@@ -36,15 +36,16 @@ def check_flat(what, work, amount):
     assert all(now < then + 2048 for now, then in zip(memory_after, memory_before, strict=True))
 
 
-def test_executions(tmp_path):
-    graph = daglane.load_graph(one_call(tmp_path, "Echo"))
+@pytest.mark.parametrize("lifetime", [None, "detached"])
+def test_executions(tmp_path, lifetime):
+    graph = daglane.load_graph(one_call(tmp_path, "Echo"), lifetime=lifetime)
 
     def execute(count):
         for first in range(0, count, 8):
             refs = list(map(graph.execute, range(first, first + 8)))
             assert [ref.get() for ref in refs] == list(range(first, first + 8))
 
-    check_flat("executions", execute, EXECUTIONS)
+    check_flat(f"executions ({lifetime or 'owned'})", execute, EXECUTIONS // (4 if lifetime else 1))
 
 
 def test_calls():
@@ -61,6 +62,7 @@ def test_calls():
 def test_compiling_and_tearing_down(tmp_path):
     lasting = daglane.remote(type("Lasting", (), {"echo": lambda self, x: x})).remote()
     path = one_call(tmp_path, "Echo")
+    daglane.load_graph(path, lifetime="detached")
 
     def cycle(count):
         for number in range(count):
@@ -68,6 +70,7 @@ def test_compiling_and_tearing_down(tmp_path):
             with daglane.load_graph(path) as own, shared.compile() as borrowed:
                 assert own.execute(number).get() == number
                 assert borrowed.execute(bytes(50_000)).get() == bytes(50_000)
+            assert daglane.get_graph("g").execute(bytes(50_000)).get() == bytes(50_000)
         # It has dealt with the last teardown once it answers.
         lasting.echo.remote(0).get()
 
@@ -106,11 +109,12 @@ def test_100_graphs_and_32_clients_share_a_daemon(daemon, monkeypatch):
 
 
 @pytest.mark.filterwarnings("ignore:.*is not detached")
-def test_many_graphs_actors_and_streams_need_no_more_threads(daemon):
-    """Each published graph's handle has a gRPC stream, and each actor's has a connection."""
+@pytest.mark.parametrize("place", ["one node", "through gRPC"], indirect=True)
+def test_many_graphs_actors_and_streams_need_no_more_threads(place):
+    """Each handle has shared memory or a gRPC stream of its own."""
     resource.setrlimit(resource.RLIMIT_NOFILE, [resource.getrlimit(resource.RLIMIT_NOFILE)[1]] * 2)
-    daglane.init(daemon.address)
-    pids = [daemon.process.pid, os.getpid()]
+    daglane.ops.add.bind(daglane.dag.InputNode(), 1).compile().teardown()
+    pids = [*started("daglaned"), os.getpid()]
     idle = list(map(threads, pids))
     actors = [daglane.cpp(PROBE).remote() for _ in range(GRAPHS // 5)]
     graphs = [
@@ -127,7 +131,7 @@ def test_many_graphs_actors_and_streams_need_no_more_threads(daemon):
         expected = [*range(turn, turn + GRAPHS), *[turn] * len(actors)]
         assert daglane.get(refs, timeout=PATIENCE) == expected
     print(
-        f"\n{GRAPHS} graphs and streams, {len(actors)} actors: the daemon's and the client's"
+        f"\n{GRAPHS} graphs and handles, {len(actors)} actors: the daemon's and the client's"
         f" threads {idle} to at most {most}; the daemon has {resident_kib(pids[0])} KiB"
     )
     assert all(now <= then + 10 for now, then in zip(most, idle, strict=True))

@@ -19,14 +19,12 @@ class SlowBackend final : public client::FeederBackend {
 
   Pace pace() const override { return Pace::kSlow; }
   bool CanSend() override { return true; }
-  void Send(std::span<Value> /*inputs*/, Deadline /*deadline*/, const Ticket* /*ticket*/) override {
-  }
+  void Send(std::span<Value> /*inputs*/, const client::Submission& /*submission*/) override {}
   void Cancel(uint64_t /*execution*/) override {}
   Value Borrow(size_t /*input*/, DType /*dtype*/, Dims /*shape*/) override { return {}; }
-  void Interrupt() override {}
 
   bool Arrived(size_t /*output*/) const override { return arrived; }
-  Value Take(size_t /*output*/) override {
+  Value Take(size_t /*output*/, client::ResultTag& /*tag*/) override {
     arrived = false;
     doorbell_->Ring();
     std::this_thread::sleep_for(milliseconds(50));

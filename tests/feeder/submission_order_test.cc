@@ -8,6 +8,7 @@ namespace {
 
 using client::SubmissionOrder;
 using Route = SubmissionOrder::Route;
+using Outflow = SubmissionOrder::Outflow;
 using Rule = Precedent::Rule;
 using Source = SubmissionOrder::Source;
 
@@ -99,6 +100,67 @@ TEST_CASE("a published graph's execution waits in the client, until the calls fi
   calls.reset();
   CHECK(second.gate.is_open());
   CHECK(releases == 2);
+}
+
+TEST_CASE("calls that have left the client and are overdue are waited for at the actor instead") {
+  int wakes = 0;
+  int releases = 0;
+  bool is_delivered = false;
+  const auto order = std::make_shared<SubmissionOrder>([&] { ++wakes; });
+  Source graph(order,
+               {.route = Route::kPublished, .actors = {"a"}, .on_released = [&] { ++releases; }});
+  Source calls(order, {.actors = {"a"}, .outflow = [&] { return Outflow{is_delivered}; }});
+  const Deadline start = Clock::now();
+  calls.Submit();
+  calls.Submit();
+  SubmissionOrder::Turn turn = graph.Submit();
+  const Deadline late = Clock::now() + client::kGatePatience;
+  CHECK((order->ReleaseOverdue(late) && !turn.gate.is_open()));
+  is_delivered = true;
+  CHECK((order->ReleaseOverdue(start) && !turn.gate.is_open()));
+  order->ReleaseOverdue(late);
+  REQUIRE(turn.gate.is_open());
+  CHECK_FALSE(order->ReleaseOverdue(late));
+  CHECK((wakes == 1 && releases == 1));
+  turn.gate.AddOverdue(turn.ticket);
+  CHECK(RulesOf(turn.ticket) == std::vector{Rule::kAfterCallsOrSkip});
+
+  calls.Finish(2, /*failed=*/false);
+  Ticket finished;
+  turn.gate.AddOverdue(finished);
+  CHECK(finished.precedents.empty());
+}
+
+TEST_CASE("calls in the client are overdue once they stop moving, unless they are at a gate") {
+  uint64_t written = 0;
+  const auto order = std::make_shared<SubmissionOrder>();
+  Source graph(order, {.route = Route::kPublished, .actors = {"a"}, .order = kClientOrder});
+  Source calls(order, {.actors = {"a"}, .outflow = [&] { return Outflow{false, written}; }});
+  calls.Submit();
+  const SubmissionOrder::Turn first = graph.Submit();
+  REQUIRE_FALSE(calls.Submit().gate.is_open());
+  const SubmissionOrder::Turn second = graph.Submit();
+  Deadline now = Clock::now();
+  for (int round = 0; round < 3; ++round) {
+    ++written;
+    order->ReleaseOverdue(now += client::kBlockedCallPatience);
+    CHECK_FALSE(first.gate.is_open());
+  }
+  order->ReleaseOverdue(now + client::kBlockedCallPatience);
+  CHECK((first.gate.is_open() && !second.gate.is_open()));
+}
+
+TEST_CASE("all but a published graph yield to a graph that a daemon feeds") {
+  const auto order = std::make_shared<SubmissionOrder>();
+  Source earlier(order, {.route = Route::kPublished, .actors = {"a"}, .instance = 7});
+  Source published(order, {.route = Route::kPublished, .actors = {"a"}});
+  Source calls(order, {.actors = {"a"}});
+  earlier.Submit();
+  CHECK(published.Submit().ticket.precedents.empty());
+  published.Finish(1, /*failed=*/false);
+  const Ticket ticket = calls.Submit().ticket;
+  REQUIRE(RulesOf(ticket) == std::vector{Rule::kOldestFirstOrLog});
+  CHECK(InstanceOfSource(ticket.precedents[0].source) == 7);
 }
 
 TEST_CASE("a fence is sent only for failed calls that a ticket lists") {

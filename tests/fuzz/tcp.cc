@@ -36,10 +36,10 @@ size_t CountValues(std::span<const uint8_t> bytes, size_t piece) {
   CHECK_EQ(socketpair(AF_UNIX, SOCK_STREAM, 0, ends.data()), 0);
   const UniqueFd far(ends[0]);
   // The progress thread is not started, so this thread does all the reading.
-  const auto reader = tcp::MakeReader(UniqueFd(ends[1]), shm::MakeWriter(map(Role::kWriter), {}),
-                                      shm::MakeReader(map(Role::kReader), 0, kDoorbell),
-                                      {.depth = 2, .flow = tcp::Flow::kFree},
-                                      std::make_shared<tcp::ProgressGroup>(kDoorbell));
+  const auto reader = tcp::MakeReader(
+      std::make_unique<tcp::Socket>(UniqueFd(ends[1])), shm::MakeWriter(map(Role::kWriter), {}),
+      shm::MakeReader(map(Role::kReader), 0, kDoorbell), {.depth = 2, .flow = tcp::Flow::kFree},
+      std::make_shared<tcp::ProgressGroup>(kDoorbell));
   size_t count = 0;
   for (; !bytes.empty(); bytes = bytes.subspan(piece)) {
     piece = std::min(piece, bytes.size());

@@ -37,9 +37,11 @@ def test_stale_executions_are_shed(on_a_node, tmp_path, how, lifetime):
     time.sleep(0.5)
     (tmp_path / "gate").touch()
     assert daglane.get([held, *fresh]) == [tmp_path / "gate", 3, 4]
+    # A cancellation may reach the daemon of a published graph before its execution does.
+    early = "|cancelled before it started" if (how, lifetime) == ("cancel", "detached") else ""
     for ref in stale:
         with pytest.raises(
-            exceptions.CancelledError, match=r"task 'gate' .* was skipped"
+            exceptions.CancelledError, match=r"task 'gate' .* was skipped" + early
         ) as raised:
             ref.get()
         assert isinstance(raised.value, exceptions.DeadlineError) == (how == "deadline")

@@ -128,7 +128,7 @@ def test_a_folder_from_pip_install_target_works_on_other_nodes(
 
 
 def test_the_grpc_example(beside_pypi, prefix, tmp_path):
-    shutil.copy(ROOT / "examples/grpc_client/client.py", tmp_path)
+    shutil.copytree(ROOT / "examples/grpc_client", tmp_path, dirs_exist_ok=True)
     [script] = blocks("../examples/grpc_client/README.md", "sh")
     printed = shell(
         script,
@@ -136,4 +136,4 @@ def test_the_grpc_example(beside_pypi, prefix, tmp_path):
         PROTO=f"{prefix}/share/daglane/proto",
         PATH=f"{beside_pypi}:/usr/bin:/bin",
     )
-    assert printed == "[0.0, 2.0, 6.0]\n[12.0]\n[20.0]\n"
+    assert printed == "[0.0, 2.0, 6.0]\n[12.0]\n[20.0]\n6.0\n"

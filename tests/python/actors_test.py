@@ -96,18 +96,14 @@ def test_options_take_effect(tmp_path):
 
 
 def test_no_setting_is_silently_ignored():
-    class Asynchronous:
-        async def run(self):
-            pass
-
     actor = Probe.options(name="taken").remote()
     node = actor.tick.bind()
     cases = [
         (lambda: Probe.options(num_gpu=1), TypeError, "Did you mean 'num_gpus'"),
         (
-            lambda: daglane.remote(max_concurrency=2)(object),
+            lambda: daglane.remote(max_task_retries=2)(object),
             TypeError,
-            "no actor option 'max_concurrency'",
+            "no actor option 'max_task_retries'",
         ),
         (lambda: Probe.options(runtime_env={"pip": []}), TypeError, "no runtime_env field 'pip'"),
         (lambda: Probe.options(num_gpus=1).remote(), exceptions.CompileError, "has no GPU"),
@@ -123,7 +119,6 @@ def test_no_setting_is_silently_ignored():
         ),
         (lambda: Probe.options(name="taken").remote(), ValueError, "already an actor"),
         (lambda: Probe.options(lifetime="detached").remote(), ValueError, "needs a name"),
-        (lambda: daglane.remote(Asynchronous), TypeError, "`async def`"),
         (lambda: daglane.remote(len), TypeError, "takes a class"),
         (lambda: node.compile(_overlap_everything=True), TypeError, "_overlap_everything"),
         (
@@ -303,7 +298,7 @@ outputs: [c]
         ("model.py:Nett", 2, "g.yaml:3:24: cannot load"),
         ("absent.py:Net", 2, "No such file"),
         ("model.py:Strict", 1, "g.yaml:3:5: the constructor of 'py'"),
-        ("model.py:Later", 2, "`async def`"),
+        ("model.py:Later", 0, "c = 4\n"),
     ],
 )
 def test_python_in_a_graph_file(tmp_path, code, status, printed):
@@ -313,7 +308,7 @@ def test_python_in_a_graph_file(tmp_path, code, status, printed):
         "class Net:\n    def __init__(self, gain): self.gain = gain\n"
         "    def run(self, x): return x * self.gain, EXTRA\n"
         "class Strict: ...\n"
-        "class Later(Net):\n    async def run(self, x): ...\n"
+        "class Later(Net):\n    async def run(self, x): return x\n"
     )
     (tmp_path / "g.yaml").write_text(MIXED.replace("CODE", code))
     done = programs.daglane("run", tmp_path / "g.yaml", "--input", "x=2", cwd="/", status=status)

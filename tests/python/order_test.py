@@ -1,6 +1,7 @@
 """The order of one client's calls and executions."""
 
 import random
+import time
 
 import numpy as np
 import pytest
@@ -10,7 +11,7 @@ from daglane import exceptions
 from daglane.collective import allreduce
 from daglane.dag import InputNode, MultiOutputNode
 from tests.support.actors import Probe, in_channel
-from tests.support.programs import PATIENCE, eventually
+from tests.support.programs import PATIENCE, eventually, write_graph
 
 
 def kept_by(actor):
@@ -34,19 +35,39 @@ def test_an_execution_sees_the_call_before_it(place, lifetime):
         assert graph.execute(0).get(PATIENCE) == 2 * turn + 2
 
 
-def test_only_the_actor_that_has_the_call_waits_for_it(place, tmp_path):
+@pytest.mark.parametrize("lifetime", [None, "detached"])
+@pytest.mark.filterwarnings("ignore:.*is not detached")
+def test_only_the_actor_that_has_the_calls_waits_for_them(place, tmp_path, lifetime):
     first, second = (Probe.options(**place(index)).remote() for index in (1, 0))
     opened = first.apply.bind(lambda path: path.touch(), InputNode())
-    graph = second.tick.bind(opened).compile()
+    graph = second.tick.bind(opened).compile(name="g", lifetime=lifetime)
     call = second.gate.remote(tmp_path / "gate")
-    assert graph.execute(tmp_path / "gate").get(PATIENCE) == 1
+    second.tick.remote()
+    second.tick.remote()
+    assert graph.execute(tmp_path / "gate").get(PATIENCE) == 3
     assert call.get() == tmp_path / "gate"
 
 
+@pytest.mark.parametrize("place", ["one node", "through gRPC"], indirect=True)
+@pytest.mark.filterwarnings("ignore:.*is not detached")
+def test_calls_that_are_still_in_the_client_may_wait_for_an_execution(place, tmp_path):
+    first, second = (Probe.options(**place(index)).remote() for index in (1, 0))
+    opened = first.apply.bind(lambda path: path.touch(), InputNode())
+    graph = second.tick.bind(opened).compile(name="g", lifetime="detached")
+    second.gate.remote(tmp_path / "gate")
+    for _ in range(8):
+        second.tick.remote(bytes(8 << 20))
+    assert graph.execute(tmp_path / "gate").get(PATIENCE) == 9
+
+
+@pytest.mark.parametrize("lifetime", [None, "detached"])
 @pytest.mark.parametrize("order", [None, "graph"])
-def test_a_call_may_overtake_an_execution_that_waits_for_its_arguments(order, tmp_path, capfd):
-    actor = Probe.remote()
-    graph = behind_gate(actor, lambda _index: {}, name="slow", order=order)
+@pytest.mark.filterwarnings("ignore:.*is not detached")
+def test_a_call_may_overtake_an_execution_that_waits_for_its_arguments(
+    place, order, lifetime, tmp_path, capfd
+):
+    actor = Probe.options(**place(0)).remote()
+    graph = behind_gate(actor, place, name="slow", order=order, lifetime=lifetime)
     held = graph.execute(tmp_path / "gate")
     for number in range(3):
         actor.keep.remote(number).get(PATIENCE)
@@ -73,6 +94,23 @@ def test_of_a_clients_work_that_is_ready_the_oldest_goes_first(tmp_path):
 
 @pytest.mark.parametrize("lifetime", [None, "detached"])
 @pytest.mark.filterwarnings("ignore:.*is not detached")
+def test_a_call_follows_the_executions_that_are_ready(place, tmp_path, lifetime, capfd):
+    actor = Probe.options(**place(0)).remote()
+    graph = actor.keep.bind(actor.gate.bind(InputNode())).compile(name="g", lifetime=lifetime)
+    steps = [tmp_path / "gate", *range(5)]
+    for step in steps:
+        graph.execute(step)
+    checkpoint = actor.state.remote("kept")
+    # Long enough for all of them to reach the actor.
+    time.sleep(0.5)
+    (tmp_path / "gate").touch()
+    assert checkpoint.get(PATIENCE) == steps
+    daglane.shutdown()
+    assert "earlier execution" not in capfd.readouterr().err
+
+
+@pytest.mark.parametrize("lifetime", [None, "detached"])
+@pytest.mark.filterwarnings("ignore:.*is not detached")
 def test_under_client_order_a_checkpoint_has_every_step_before_it(place, tmp_path, lifetime):
     actor = Probe.options(**place(0)).remote()
     graph = behind_gate(actor, place, name="g", order="client", lifetime=lifetime)
@@ -88,16 +126,18 @@ def test_under_client_order_a_checkpoint_has_every_step_before_it(place, tmp_pat
 
 
 @pytest.mark.parametrize("order", ["graph", "client"])
-@pytest.mark.parametrize("seed", range(2))
-def test_random_mixes_agree_with_a_sequential_model(place, order, seed):
-    rng = random.Random(seed)
+@pytest.mark.parametrize(("seed", "lifetime"), [(0, None), (1, None), (2, "detached")])
+@pytest.mark.filterwarnings("ignore:.*is not detached")
+def test_random_mixes_agree_with_a_sequential_model(place, order, seed, lifetime):
+    rng, names = random.Random(seed), map("g{}".format, range(4))
     actors = [Probe.options(**place(index)).remote() for index in range(3)]
 
     def chain(path):
         value = InputNode()
         for index in path:
             value = actors[index].keep.bind(value)
-        return value.compile(order=order, max_inflight=rng.choice([1, 4])).execute
+        settings = {"order": order, "max_inflight": rng.choice([1, 4]), "lifetime": lifetime}
+        return value.compile(name=next(names), **settings).execute
 
     paths = [rng.sample(range(3), rng.randint(1, 3)) for _ in range(4)]
     ways = [(chain(path), path, False) for path in paths]
@@ -231,3 +271,26 @@ def test_orders_that_cannot_be_kept_are_refused(daemon):
     assert [graph["name"] for graph in daemon.listing()["graphs"]] == [own.name]
     own.teardown()
     assert node.compile(order="client", name="g", lifetime="detached").execute(1).get() == 1
+
+
+def test_a_graph_file_can_ask_for_client_order(tmp_path):
+    first, second = (Probe.options(name=name).remote() for name in "ab")
+    path = write_graph(
+        tmp_path,
+        options={"order": "client"},
+        actors=[{"name": name, "existing": name} for name in "ab"],
+        inputs=[{"name": "x"}],
+        tasks=[
+            {"name": "opened", "actor": "a", "method": "gate", "args": ["x"]},
+            {"name": "kept", "actor": "b", "method": "keep", "args": ["opened"]},
+        ],
+        outputs=["kept"],
+    )
+    graph = daglane.load_graph(path)
+    graph.execute(tmp_path / "gate")
+    checkpoint = second.state.remote("kept")
+    with pytest.raises(TimeoutError):
+        checkpoint.get(timeout=0.1)
+    (tmp_path / "gate").touch()
+    assert checkpoint.get(PATIENCE) == [tmp_path / "gate"]
+    assert first.echo.remote(1).get() == 1

@@ -6,12 +6,13 @@ import secrets
 import signal
 from pathlib import Path
 
-from tests.support.programs import PATIENCE, Daemon, daglane, started
+from tests.support.programs import PATIENCE, Daemon, daglane, run, started
 
 
 class Cluster:
     """Nodes n0, n1 and so on, on loopback or on the machines of a Network.
 
+    In `flags`, {folder} stands for a daemon's own.
     `variables` gives what to add to each daemon's environment.
     """
 
@@ -83,7 +84,7 @@ class Cluster:
                 *(f"--node=n{index}", f"--listen={address}", f"--listen={self.socket(index)}"),
                 *(f"--cluster={self.file}", f"--token-file={self.token_file}"),
                 f"--cache-dir={self.cache(index)}",
-                *self.flags,
+                *(flag.replace("{folder}", str(folder)) for flag in self.flags),
                 *["--allow-plaintext"] * bool(self.network),
                 within=self.within(index),
                 stderr=log,
@@ -97,3 +98,12 @@ def status_of(pid, field):
     except OSError:
         return None
     return dict(line.split(":\t", 1) for line in lines if ":\t" in line).get(field)
+
+
+def certificate(folder, name, hosts=("127.0.0.1",)):
+    """The paths of a new certificate for those addresses, and of its key."""
+    paths = folder / f"{name}.crt", folder / f"{name}.key"
+    command = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes"
+    subject = "-subj", f"/CN={name}", "-addext", "subjectAltName=IP:" + ",IP:".join(hosts)
+    run(*command.split(), *subject, "-out", paths[0], "-keyout", paths[1])
+    return paths

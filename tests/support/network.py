@@ -34,6 +34,8 @@ class Network:
         self.hosts = [f"192.0.2.{index + 1}" for index in range(size)]
         self.delay, self.loss = 0.0, 0.0
         self.lost = 0
+        # It is given each packet, and returns what to deliver.
+        self.tap = lambda packet: packet
         self._cuts = set()
         self._holders, self._devices = [], []
         for host in self.hosts:
@@ -90,7 +92,7 @@ class Network:
                     last_loss[connection] = now
                     self.lost += 1
                 else:
-                    queue.append((now + self.delay, target, packet))
+                    queue.append((now + self.delay, target, self.tap(packet)))
             while queue and queue[0][0] <= time.monotonic():
                 _, target, packet = queue.popleft()
                 os.write(self._devices[target], packet)

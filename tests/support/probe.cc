@@ -8,6 +8,7 @@
 #include <filesystem>
 #include <fstream>
 #include <iostream>
+#include <mutex>
 #include <numeric>
 #include <thread>
 
@@ -153,6 +154,56 @@ class Probe {
 DAGLANE_ACTOR(Probe, Echo, Init, Add, Count, Tick, Number, DivMod, Scale, Label, Gate, Print,
               Positive, ThrowInt, ThrowLong, Crash, Exit, Fill, FillAndKeep, Keep, Kept, Sum, Zero,
               Transpose, Scratch, Pid, OnOwnThread, SpawnChild, Surroundings, Allocations);
+
+// For the features of serving graphs.
+class Server {
+ public:
+  // Each item is the batch's size and twice its number.
+  // NOLINTNEXTLINE(readability-convert-member-functions-to-static): an actor's methods are members.
+  std::vector<Value> Double(const std::vector<int64_t>& numbers) {
+    std::vector<Value> items;
+    items.reserve(numbers.size());
+    for (const int64_t number : numbers)
+      items.push_back(number < 0 ? FailedItem("negative")
+                                 : Value::List({numbers.size(), 2 * number}));
+    return items;
+  }
+
+  // The sum of the request's numbers so far, and whether that has reached the limit.
+  std::tuple<int64_t, bool> Total(Context& context, int64_t number, int64_t limit) {
+    auto& tally = context.request().State<Tally>();
+    tally.presence = presence_;
+    tally.sum += number;
+    return {tally.sum, tally.sum >= limit};
+  }
+  int64_t OpenRequests() const { return presence_.use_count() - 1; }
+
+  // It answers once Release is called.
+  void Hold(Context& context) {
+    const std::scoped_lock lock(mutex_);
+    held_.push_back(context.Defer());
+  }
+  int64_t Release(int64_t count) {
+    const std::scoped_lock lock(mutex_);
+    if (std::ssize(held_) != count) return 0;
+    // The last one is dropped.
+    for (int64_t i = 0; i + 1 < count; ++i) held_[i].Set(count);
+    held_.clear();
+    return count;
+  }
+
+ private:
+  struct Tally {
+    int64_t sum = 0;
+    std::shared_ptr<int> presence;
+  };
+
+  const std::shared_ptr<int> presence_ = std::make_shared<int>();
+  std::mutex mutex_;
+  std::vector<Promise> held_;
+};
+
+DAGLANE_ACTOR(Server, Double, Total, OpenRequests, Hold, Release);
 
 }  // namespace daglane::testing
 

@@ -13,6 +13,7 @@ BUILT = ROOT / "bazel-bin"
 PRODUCT = Path(os.environ.get("DAGLANE_TEST_PRODUCT", BUILT))
 DIGITS = ROOT / "examples/digits"
 PROBE = f"{BUILT}/tests/support/libprobe.so:Probe"
+SERVER = f"{BUILT}/tests/support/libprobe.so:Server"
 
 # Far longer than anything should take, so that only a hang reaches it.
 PATIENCE = 60
@@ -84,17 +85,18 @@ def started(program=""):
     return [pid for pid, command in everything.items() if program in command.split("\0")[0]]
 
 
-def activity(pids):
-    """Changes whenever a thread of those processes runs."""
+def activity(pids, name=""):
+    """Changes whenever a thread of those processes runs, if its name starts with `name`."""
     threads = [thread for pid in pids for thread in Path(f"/proc/{pid}/task").iterdir()]
-    return [(thread / "schedstat").read_text() for thread in threads]
+    named = [each for each in threads if not name or (each / "comm").read_text().startswith(name)]
+    return [(thread / "schedstat").read_text() for thread in named]
 
 
-def await_stillness(pids):
+def await_stillness(pids, name=""):
     def still_for_a_while():
-        before = activity(pids)
+        before = activity(pids, name)
         time.sleep(1)
-        return activity(pids) == before
+        return activity(pids, name) == before
 
     eventually(still_for_a_while)
 

@@ -60,8 +60,9 @@ class Line {
 
   std::unique_ptr<ChannelWriter> OpenWriter(tcp::Keep keep = tcp::Keep::kOwned) const {
     const auto progress_group = std::make_shared<tcp::ProgressGroup>(Doorbell::Create().value());
-    auto writer = tcp::MakeWriter(UniqueFd(dup(sockets_.first.get())),
-                                  {depth_, flow_, keep, doorbells_[0]}, progress_group);
+    auto writer =
+        tcp::MakeWriter(std::make_unique<tcp::Socket>(UniqueFd(dup(sockets_.first.get()))),
+                        {depth_, flow_, keep, doorbells_[0]}, progress_group);
     return progress_group->Start().ok() ? std::move(writer) : nullptr;
   }
 
@@ -72,7 +73,7 @@ class Line {
     if (index != 0) return reader;
     const auto progress_group = std::make_shared<tcp::ProgressGroup>(landing_pump_);
     reader = tcp::MakeReader(
-        UniqueFd(dup(sockets_.second.get())),
+        std::make_unique<tcp::Socket>(UniqueFd(dup(sockets_.second.get()))),
         shm::MakeWriter(Map(Role::kWriter), {doorbells_.begin() + 1, doorbells_.end()}),
         std::move(reader), {depth_, flow_, doorbells_.size() == 2 ? doorbells_[1] : nullptr},
         progress_group);

@@ -25,6 +25,7 @@ _LIBRARIES = {
     "crypto": ["libcrypto"],
     "grpc": ["grpc++"],
     "protobuf": ["protobuf"],
+    "ssl": ["libssl", "libcrypto"],
     "utf8": ["utf8_range"],
     "yaml": ["yaml-0.1"],
 }

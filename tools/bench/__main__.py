@@ -32,9 +32,12 @@ MPIRUN = [
     "2",
 ]
 PARTITIONING = str(HERE / "partitioning.py")
+INFERENCE = [*ISOLATED, f"{os.environ['DAGLANE_TRITON']}/bin/python", str(HERE / "inference.py")]
 SCRIPTS = {
     "daemon": [sys.executable, str(HERE / "daemon.py")],
     "refusals": [sys.executable, str(HERE / "refusals.py")],
+    "serving": [sys.executable, str(HERE / "serving.py")],
+    "gpt2": [f"{os.environ['DAGLANE_PYTORCH']}/bin/python", str(HERE / "text_generation.py")],
     "partitioner": [sys.executable, PARTITIONING, "daglane"],
     "fx_2.7": [f"{os.environ['DAGLANE_FX']}/bin/python", PARTITIONING, "fx"],
     "fx": [f"{os.environ['DAGLANE_PYTORCH']}/bin/python", PARTITIONING, "fx"],
@@ -46,6 +49,10 @@ SCRIPTS = {
     "iceoryx2": [*ISOLATED, *PEER_ECHO, "iceoryx2"],
     "dora": [*ISOLATED, *PEER_ECHO, "dora"],
     "nodes": [*CLUSTER, "2", str(BUILT / "nodes")],
+    "tls_nodes": [*CLUSTER, "--tls", "2", str(BUILT / "nodes")],
+    "inference": [*INFERENCE, "daglane"],
+    "triton": [*INFERENCE, "triton"],
+    "idle_server": [*INFERENCE, "idle"],
     "16_nodes": [*CLUSTER, "16", str(BUILT / "nodes")],
     "python_nodes": [*CLUSTER, "2", *PYTHON_GRAPHS, "daglane"],
 }

@@ -188,7 +188,7 @@ int main(int argc, char** argv) {
        {"fused", [] { return Elementwise(daglane::Fusion::kAggressive); }},
        {"unfused", [] { return Elementwise(daglane::Fusion::kOff); }},
        {"hand_over", HandOver},
-       {"stream", [] { return RoundTrips(Chain(1, "Echo", daglane::Lifetime::kDetached)); }},
+       {"published", [] { return RoundTrips(Chain(1, "Echo", daglane::Lifetime::kDetached)); }},
        {"idle", Idle},
        {"worker_death", [] { return Death(false); }},
        {"daemon_death", [] { return Death(true); }}});

@@ -14,11 +14,13 @@ import sys
 import tempfile
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 Figures = dict[str, float]
+
+FRAME_BYTES = 1080 * 1920 * 3
 
 
 class Stage:
@@ -36,6 +38,10 @@ class Stage:
 
     def last(self, x: Any) -> int:
         return x if isinstance(x, int) else int(x[-1])
+
+    def items(self, count: int) -> Iterator[int]:
+        # Ray calls `send`, which a range's iterator lacks.
+        yield from (item for item in range(count))
 
     def brighten(self, frame: Any) -> Any:
         return frame + 1
@@ -95,6 +101,11 @@ class System:
                     value = stage.echo.bind(value)
         return self.compile(value, payload)
 
+    def published_echo(self) -> Any:
+        stage = self.api.remote(Stage).options(name="stage", lifetime="detached").remote()
+        stage.echo.bind(self.dag.InputNode()).compile(name="echo", lifetime="detached")
+        return self.api.get_graph("echo")
+
 
 def timed(once: Callable[[int], None], silence: float = 0, batch: int = 1) -> Figures:
     """As Time in measure.h."""
@@ -119,26 +130,38 @@ def timed(once: Callable[[int], None], silence: float = 0, batch: int = 1) -> Fi
     }
 
 
-def round_trips(system: System, count: int, fan_out: bool = False, silence: float = 0) -> Figures:
-    graph, get = system.graph(count, fan_out), system.api.get
+def round_trips(system: System, graph: Any, outputs: int = 0, silence: float = 0) -> Figures:
+    """`outputs` is the length of the list that the graph gives, if it gives one."""
+    get = system.api.get
 
     def once(number: int) -> None:
         payload = number.to_bytes(8, "little")
-        assert get(graph.execute(payload)) == ([payload] * count if fan_out else payload)
+        assert get(graph.execute(payload)) == ([payload] * outputs if outputs else payload)
 
     return timed(once, silence)
 
 
-def echo_array(system: System, size: int) -> Figures:
+def echo_array(system: System, size: int, published: bool = False) -> Figures:
     import numpy as np
 
-    graph, array = system.graph(1, payload=size), np.ones(size // 8, np.int64)
+    graph = system.published_echo() if published else system.graph(1, payload=size)
+    array = np.ones(size // 8, np.int64)
 
     def once(number: int) -> None:
         array[-1] = number
         assert graph.execute(array).get()[-1] == number
 
     return timed(once)
+
+
+def stream_items(system: System) -> Figures:
+    """An ordinary call of a generator, whose refs are fetched as they come."""
+    stage, count = system.api.remote(Stage).remote(), 200
+
+    def once(_number: int) -> None:
+        assert list(map(system.api.get, stage.items.remote(count))) == list(range(count))
+
+    return timed(once, batch=count)
 
 
 def echo_dataclass(system: System) -> Figures:
@@ -262,18 +285,23 @@ def start_up(system: System) -> Figures:
 
 
 WORKLOADS: dict[str, Callable[[System], Figures]] = {
-    "echo": lambda system: round_trips(system, 1),
-    "echo_after_silence": lambda system: round_trips(system, 1, silence=0.05),
+    "echo": lambda system: round_trips(system, system.graph(1)),
+    "echo_after_silence": lambda system: round_trips(system, system.graph(1), silence=0.05),
     "echo_1mib": lambda system: echo_array(system, 1 << 20),
     "echo_64mib": lambda system: echo_array(system, 64 << 20),
-    "chain4": lambda system: round_trips(system, 4),
-    "chain8": lambda system: round_trips(system, 8),
-    "fan_out4": lambda system: round_trips(system, 4, fan_out=True),
+    "echo_frame": lambda system: echo_array(system, FRAME_BYTES),
+    "published": lambda system: round_trips(system, system.published_echo()),
+    "published_frame": lambda system: echo_array(system, FRAME_BYTES, published=True),
+    "chain3": lambda system: round_trips(system, system.graph(3)),
+    "chain4": lambda system: round_trips(system, system.graph(4)),
+    "chain8": lambda system: round_trips(system, system.graph(8)),
+    "fan_out4": lambda system: round_trips(system, system.graph(4, fan_out=True), outputs=4),
     "chain4_pipelined": pipelined,
     "call": lambda system: calls(system, 0),
     "call_1mib": lambda system: calls(system, 1 << 20),
     "many_calls": many_calls,
     "chained_calls": chained_calls,
+    "stream": stream_items,
     "dataclass": echo_dataclass,
     "frames": video_frames,
     "strings": lambda system: million_strings(system, as_pickle=False),

@@ -22,6 +22,9 @@ RAY = "Ray"
 TCP = "bare TCP echo"
 STRINGS = "python strings", "python pickled_strings", "their pickle"
 
+BATCHED_TRITONCLIENT = "tritonclient: 32 callers, batches of 16 in 4 ms, each request"
+IDLE = "a server that does nothing"
+
 ROWS = [
     Row("C++ echo", "graphs echo", "ray echo", RAY, limit=1 / 100),
     Row("C++ echo", "graphs echo", "bare spin", "bare spinning loop", limit=4),
@@ -53,7 +56,7 @@ ROWS = [
         "bare gRPC echo",
         limit=1.5,
     ),
-    Row("the same, from the C++ library", "graphs stream", "grpc_echo bare", "bare gRPC echo"),
+    Row("C++ echo of a published graph", "graphs published", "graphs echo", "owned"),
     Row(
         "C++ echo after 50 ms of silence",
         "graphs echo_after_silence",
@@ -106,6 +109,20 @@ ROWS = [
             ("echo after 50 ms of silence", "echo_after_silence", None),
             ("echo beside a busy process", "echo busy", None),
         )
+    ),
+    Row(
+        "Python echo of a published graph",
+        "python published",
+        "python chain3",
+        "an owned chain of 3",
+        limit=1.5,
+    ),
+    Row(
+        "Python echo of a published graph, 6 MB",
+        "python published_frame",
+        "python echo_frame",
+        "owned",
+        limit=2.5,
     ),
     Row("Python echo", "python echo", "iceoryx2 echo", "iceoryx2, spinning"),
     Row("Python echo", "python echo", "dora echo", "dora"),
@@ -185,10 +202,89 @@ ROWS = [
         )
         for peer, name, limit in zip(("gloo", "mpi"), ("Gloo", "Open MPI"), limits, strict=True)
     ),
+    # The first two limits are 85% of 4,000 a second, and 90% of 320.
+    Row(
+        "serving: 32 callers, batches of 16 in 4 ms, each request",
+        "serving batched_callers",
+        limit=294,
+        figure="each",
+    ),
+    Row(BATCHED_TRITONCLIENT, "inference batched", "triton batched", "Triton", 1 / 2, "each"),
+    Row(BATCHED_TRITONCLIENT, "inference batched", "idle_server batched", IDLE, 1 / 0.8, "each"),
+    Row("tritonclient: echo", "inference echo", "triton echo", "Triton", 1 / 5),
+    Row("tritonclient: echo", "inference echo", "idle_server echo", IDLE),
+    Row(
+        "serving: 32 at once await 100 ms, each request",
+        "serving awaiting",
+        limit=3472,
+        figure="each",
+    ),
+    Row("serving: each item of a stream", "python stream", "python echo", "our echo", limit=3),
+    Row(
+        "serving: each item of a stream",
+        "python stream",
+        "ray stream",
+        "Ray's generators",
+        limit=1 / 30,
+    ),
+    Row(
+        "serving: distilgpt2, 16 streams, each token",
+        "gpt2 16",
+        "gpt2 1",
+        "without batches",
+        1 / 4,
+        "ms",
+        "ms",
+    ),
+    Row(
+        "serving: skipping 100 ms, behind four that do not",
+        "serving skip_behind",
+        "serving skip_alone",
+        "alone",
+        1.2,
+        "ms",
+        "ms",
+    ),
+    Row(
+        "serving: four replicas, each request",
+        "serving four_replicas",
+        "serving one_replica",
+        "one replica",
+        1 / 3.6,
+        "each",
+    ),
+    Row(
+        "serving: a camera, the age of 95% of results",
+        "serving camera",
+        limit=145,
+        figure="ms",
+        unit="ms",
+    ),
+    Row(
+        "serving: a camera, its slow stage's idle time",
+        "serving camera",
+        limit=3,
+        figure="idle",
+        unit="%",
+    ),
+    Row(
+        "serving: a camera, its fast branch's late frames",
+        "serving camera",
+        limit=0,
+        figure="late",
+        unit="of 150",
+    ),
     Row("two nodes: C++ echo", "nodes echo", "bare tcp", TCP, limit=2),
     Row("two nodes: C++ echo", "nodes echo", "bare tcp_spin", "the same, spinning"),
     Row("two nodes: C++ echo from the client", "nodes client_echo", "bare tcp", TCP, limit=2),
     Row("two nodes: C++ echo of 16 MiB", "nodes echo_16mib", "bare tcp_16mib", TCP, limit=1.25),
+    Row("two nodes under TLS: C++ echo", "tls_nodes echo", "nodes echo", "without TLS"),
+    Row(
+        "two nodes under TLS: C++ echo of 16 MiB",
+        "tls_nodes echo_16mib",
+        "nodes echo_16mib",
+        "without TLS",
+    ),
     Row("two nodes: Python echo", "python_nodes far_echo", "ray far_echo", RAY),
     Row(
         "two nodes: Python echo of 16 MiB", "python_nodes far_echo_16mib", "ray far_echo_16mib", RAY

@@ -47,8 +47,8 @@ class Probe {
     // Fetching a number from each actor waits for its GPU too.
     for (int rank = 0; const std::string& value : values_)
       def_.add_outputs(AddTask("argmax", def_.actors(rank++).name(), {value}));
-    ASSIGN_OR_RETURN(const auto graph,
-                     client::GraphHandle::Compile(session, {.def = def_}, /*publish=*/false));
+    ASSIGN_OR_RETURN(const auto graph, client::GraphHandle::Compile(session, {.def = def_},
+                                                                    /*publish=*/std::nullopt));
     std::vector<double> samples;
     for (const auto end = Clock::now() + kTimeForEach; samples.size() < 9 || Clock::now() < end;) {
       const auto start = Clock::now();

@@ -36,6 +36,11 @@ struct Flags {
   std::string format = "text";
 
   bool kill_actors = false;
+  std::string name;
+  bool replace = false;
+  std::optional<double> drain_seconds;
+  bool follow = false;
+  bool times = false;
   double wait_seconds = 0;
 };
 
@@ -54,6 +59,9 @@ absl::Status Top(const Flags& flags);
 absl::Status Trace(const Flags& flags);
 absl::Status FinishTrace(client::Tracer& tracer);
 
+// In logs.cc.
+absl::Status Logs(const Flags& flags);
+
 // In doctor.cc.
 absl::Status RunDoctor(const Flags& flags);
 
@@ -62,7 +70,7 @@ absl::Status Submit(const Flags& flags);
 absl::Status Teardown(const Flags& flags);
 absl::Status List(const Flags& flags);
 absl::Status Describe(const Flags& flags);
-absl::Status Logs(const Flags& flags);
+
 absl::Status Ping(const Flags& flags);
 absl::Status Nodes(const Flags& flags);
 

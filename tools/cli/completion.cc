@@ -5,6 +5,7 @@
 #include "client/rpc/address.h"
 #include "client/rpc/credentials.h"
 #include "client/rpc/daemon_stub.h"
+#include "core/base/environment.h"
 #include "core/base/text.h"
 
 namespace daglane::cli {
@@ -46,7 +47,7 @@ complete -c daglane -f -a '(__daglane)'
 
 // Those of the daemon at DAGLANE_ADDRESS, or the default one. None if it cannot be reached.
 std::vector<std::string> RunningNames() {
-  std::string address = client::FromEnvironment("DAGLANE_ADDRESS");
+  std::string address = FromEnvironment("DAGLANE_ADDRESS");
   if (address.empty()) address = client::kDefaultAddress;
   const absl::StatusOr<client::DaemonStub> rpc = client::DaemonStub::To(address, {});
   const v1::ListResponse all = (rpc.ok() ? rpc->List() : rpc.status()).value_or(v1::ListResponse());

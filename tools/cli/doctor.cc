@@ -120,7 +120,7 @@ class Doctor {
       // A Python actor would otherwise take this folder with it.
       source.def.mutable_actors(0)->clear_runtime_env();
       ASSIGN_OR_RETURN(const auto graph,
-                       client::GraphHandle::Compile(session_, source, /*publish=*/false));
+                       client::GraphHandle::Compile(session_, source, /*publish=*/std::nullopt));
       Value x = Tensor::Of(std::vector<float>(4), {2, 2});
       client::ExecutionRef execution;
       RETURN_IF_ERROR(ToStatus(graph->feeder().Submit({&x, 1}, kNever, execution)));

@@ -37,14 +37,25 @@ class Pipeline {
       RETURN_IF_ERROR(ReportUntil(source.MayBlock() ? 0 : feeder_.signature().max_inflight - 1));
       ASSIGN_OR_RETURN(std::optional<std::vector<Value>> inputs, source.Next(feeder_.signature()));
       if (!inputs) return absl::OkStatus();
-      client::ExecutionRef execution;
-      RETURN_IF_ERROR(
-          ToStatus(feeder_.Submit(*inputs, kNever, execution, DeadlineIn(deadline_seconds_))));
-      inflight_.push_back(std::move(execution));
+      RETURN_IF_ERROR(ToStatus(Submit(*inputs, DeadlineIn(deadline_seconds_))));
     }
   }
 
+  Value Submit(std::span<Value> inputs, Deadline expiry) {
+    if (feeder_.signature().streams) {
+      Value refusal = streams_.emplace_back(feeder_.shared_from_this(), inputs, expiry).refusal();
+      if (IsError(refusal)) streams_.pop_back();
+      return refusal;
+    }
+    client::ExecutionRef execution;
+    Value refusal = feeder_.Submit(inputs, kNever, execution, {expiry});
+    if (execution) inflight_.push_back(std::move(execution));
+    return refusal;
+  }
+
   absl::Status ReportUntil(size_t remaining) {
+    for (; streams_.size() > remaining; streams_.pop_front())
+      RETURN_IF_ERROR(reporter_.Report(streams_.front()));
     while (inflight_.size() > remaining) {
       const client::ExecutionRef execution = std::move(inflight_.front());
       inflight_.pop_front();
@@ -60,7 +71,9 @@ class Pipeline {
   std::optional<double> deadline_seconds_;
   client::Feeder& feeder_;
   Reporter reporter_;
+  // A graph uses one of these two.
   std::deque<client::ExecutionRef> inflight_;
+  std::deque<client::RequestStream> streams_;
 };
 
 absl::StatusOr<InputSource> Prepare(const Flags& flags) {
@@ -89,8 +102,8 @@ absl::Status Run(const Flags& flags) {
   ASSIGN_OR_RETURN(InputSource inputs, Prepare(flags));
   ASSIGN_OR_RETURN(std::shared_ptr<client::Session> session,
                    client::Session::Open(flags.address, flags.credentials));
-  ASSIGN_OR_RETURN(const auto graph,
-                   client::GraphHandle::Compile(std::move(session), source, /*publish=*/false));
+  ASSIGN_OR_RETURN(const auto graph, client::GraphHandle::Compile(std::move(session), source,
+                                                                  /*publish=*/std::nullopt));
   std::cerr << scheduler::FormatWarnings(graph->plan());
   return Execute(flags, *graph, inputs);
 }

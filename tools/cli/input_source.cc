@@ -5,10 +5,12 @@
 
 #include <ext/stdio_filebuf.h>
 #include <filesystem>
+#include <limits>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/strip.h"
+#include "core/base/file.h"
 #include "core/base/status.h"
 #include "core/base/text.h"
 #include "core/tensor_file/tensor_file.h"
@@ -17,13 +19,19 @@
 namespace daglane::cli {
 namespace {
 
+absl::StatusOr<Value> ReadBytes(const std::string& path) {
+  const absl::StatusOr<std::string> bytes = ReadFile(path, std::numeric_limits<uint64_t>::max());
+  if (!bytes.ok()) return Within(Quote(path), bytes.status());
+  return Value::Bytes(*bytes);
+}
+
 absl::StatusOr<Value> ReadValue(std::string_view text) {
   absl::StatusOr<Value> json = ReadJson(text);
   if (json.ok()) return json;
-  if (std::error_code ignored;
-      absl::EndsWithIgnoreCase(text, ".npy") || std::filesystem::is_regular_file(text, ignored)) {
-    return LoadTensorFile(std::string(text));
-  }
+  std::error_code ignored;
+  const bool is_file = std::filesystem::is_regular_file(text, ignored);
+  if (text.starts_with('@') && !is_file) return ReadBytes(std::string(text.substr(1)));
+  if (is_file || absl::EndsWithIgnoreCase(text, ".npy")) return LoadTensorFile(std::string(text));
   if (text.empty()) return BadArgument("the value is missing");
   if (text.find_first_of("[{\"-0123456789") == 0) return json;
   return BadArgument(Quote(text),

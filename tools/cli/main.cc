@@ -6,6 +6,8 @@
 #include "absl/log/initialize.h"
 #include "absl/strings/str_split.h"
 #include "client/rpc/address.h"
+#include "core/base/duration.h"
+#include "core/base/environment.h"
 #include "core/base/limits.h"
 #include "core/base/subprocess.h"
 #include "core/base/text.h"
@@ -43,6 +45,13 @@ Syntax SyntaxOf(const CLI::App* parser) {
     }
   }
   return syntax;
+}
+
+// Seconds, or a number with a unit, such as 20ms.
+CLI::Option* TakeDuration(CLI::Option* option, double least, double most) {
+  return option->transform(DurationToSeconds)
+      ->check(CLI::Range(least, most).description(""))
+      ->type_name("DURATION");
 }
 
 class Parser {
@@ -85,8 +94,7 @@ class Parser {
     calibrate.add_flag("--json", flags_.json, "Print one JSON object.");
     AddAddress(calibrate, "a private daemon that ends with this command");
 
-    AddGraphFile(AddRemote("submit", Submit,
-                           "Start a graph that stays up under its name, and print that name."));
+    AddSubmit();
     CLI::App& exec =
         Add("exec", Exec, "Execute a graph that was submitted, and print its outputs.");
     exec.add_option("NAME", flags_.target, "The graph's name.")->required();
@@ -103,13 +111,18 @@ class Parser {
     AddRemote("list", List, "List the cluster's graphs and actors.");
     AddName(AddRemote("describe", Describe,
                       "Show a graph's state, workers and plan, or an actor's state."));
-    AddName(AddRemote("logs", Logs, "Print what a graph's actors, or one actor, have printed."));
+    CLI::App& logs =
+        AddRemote("logs", Logs, "Print what a graph's actors, or one actor, have printed.");
+    AddName(logs);
+    logs.add_flag("-f,--follow", flags_.follow, "Go on printing until it has ended.");
+    logs.add_flag("-t,--times", flags_.times,
+                  "Put the time before each line, and sort the lines by it.");
     AddAddress(Add("ping", Ping, "Exit with 0 if the daemon answers. It asks no other node."));
-    AddRemote("nodes", Nodes, "List the nodes and their GPUs.")
-        .add_option("--wait", flags_.wait_seconds,
-                    "Wait this long for all of them to answer, and fail if one does not.")
-        ->type_name("SECONDS")
-        ->check(CLI::Range(0.001, 1e6).description(""));
+    TakeDuration(
+        AddRemote("nodes", Nodes, "List the nodes and their GPUs.")
+            .add_option("--wait", flags_.wait_seconds,
+                        "Wait this long for all of them to answer, and fail if one does not."),
+        0.001, 1e6);
     AddOperationCommands();
     Add("completion", PrintCompletion, "Print a script that completes commands in a shell.")
         .footer("Example: source <(daglane completion bash)")
@@ -140,7 +153,7 @@ class Parser {
       return 2;
     }
     const Command command = commands_.at(app_.get_subcommands()[0]->get_name());
-    if (flags_.address.empty()) flags_.address = client::FromEnvironment("DAGLANE_ADDRESS");
+    if (flags_.address.empty()) flags_.address = FromEnvironment("DAGLANE_ADDRESS");
     if (flags_.address.empty() && command != Run && command != Calibrate && command != RunDoctor)
       flags_.address = client::kDefaultAddress;
 
@@ -158,14 +171,30 @@ class Parser {
     for (const std::string& each : Complete(commands, words)) std::cout << each << '\n';
   }
 
+  void AddSubmit() {
+    CLI::App& submit = AddRemote(
+        "submit", Submit, "Start a graph that stays up under its name, and print that name.");
+    AddGraphFile(submit);
+    submit.add_option("--name", flags_.name, "Publish it under this name, in place of the file's.")
+        ->type_name("NAME");
+    CLI::Option* replace = submit.add_flag(
+        "--replace", flags_.replace,
+        "If that name is taken, start this as its next version, and move new requests to it.");
+    TakeDuration(
+        submit.add_option(
+            "--drain", flags_.drain_seconds,
+            "How long the old version may take to finish its requests. The default is 60s."),
+        0, 1e9)
+        ->needs(replace);
+  }
+
   void AddOperationCommands() {
-    const CLI::Validator seconds = CLI::Range(0.001, 1e6).description("");
-    CLI::App& top = AddRemote("top", Top, "Show what graphs, actors and channels are doing, live.");
+    CLI::App& top = AddRemote(
+        "top", Top, "Show what graphs, actors and channels are doing, live. Press q to quit.");
     top.add_option("NAME", flags_.target, "Only this graph.");
-    top.add_option("--interval", flags_.interval_seconds,
-                   "The time between screens. The default is 1.")
-        ->check(seconds)
-        ->type_name("SECONDS");
+    TakeDuration(top.add_option("--interval", flags_.interval_seconds,
+                                "The time between screens. The default is 1s."),
+                 0.001, 1e6);
     top.add_option("--count", flags_.count, "Print this many, and exit.")
         ->check(CLI::Range(1, 1'000'000'000).description(""))
         ->type_name("N");
@@ -173,9 +202,9 @@ class Parser {
     CLI::App& trace = Add("trace", Trace, "Write a timeline of a running graph, for Perfetto.");
     trace.add_option("NAME", flags_.target, "The graph's name.")->required();
     trace.add_option("FILE", flags_.trace_file, "Where to write it, as JSON.")->required();
-    trace.add_option("--seconds", flags_.trace_seconds, "For how long. The default is 5.")
-        ->check(seconds)
-        ->type_name("SECONDS");
+    TakeDuration(
+        trace.add_option("--seconds", flags_.trace_seconds, "For how long. The default is 5s."),
+        0.001, 1e6);
     AddAddress(trace);
 
     CLI::App& doctor =
@@ -230,8 +259,9 @@ class Parser {
 
   void AddExecutionFlags(CLI::App& parser) {
     parser
-        .add_option("--input", flags_.inputs,
-                    "One input: JSON, or a .npy file. Repeat it for each.")
+        .add_option(
+            "--input", flags_.inputs,
+            "One input: JSON, a .npy file, or @FILE for a file's bytes. Repeat it for each.")
         ->type_name("NAME=VALUE")
         ->allow_extra_args(false);
     parser
@@ -249,11 +279,11 @@ class Parser {
                     "--repeat. "
                     "What is not a tensor or a number is saved as JSON.")
         ->type_name("DIR");
-    parser
-        .add_option("--deadline", flags_.deadline_seconds,
-                    "Skip an execution's tasks that have not started this long after it.")
-        ->check(CLI::Range(0.0, 1e9).description(""))
-        ->type_name("SECONDS");
+    TakeDuration(
+        parser.add_option(
+            "--deadline", flags_.deadline_seconds,
+            "Skip an execution's tasks that have not started this long after it, such as 20ms."),
+        0, 1e9);
     parser.add_option("--trace", flags_.trace_file, "Also write a timeline, for Perfetto.")
         ->type_name("FILE");
     parser.add_flag(

@@ -3,8 +3,7 @@
 #include <thread>
 
 #include "absl/strings/str_join.h"
-#include "absl/strings/str_split.h"
-#include "absl/strings/strip.h"
+
 #include "client/graph_handle.h"
 #include "core/base/status.h"
 #include "core/base/text.h"
@@ -36,7 +35,19 @@ Value GraphToValue(const v1::GraphInfo& graph) {
                      {"published", graph.published()},
                      {"actors", ListOf(graph.actors(), ActorToValue)},
                      {"failure", graph.failure()},
-                     {"holdup", graph.holdup()}});
+                     {"holdup", graph.holdup()},
+                     {"version", graph.version()},
+                     {"draining_versions", graph.draining_versions()}});
+}
+
+std::string NoteOn(const v1::GraphInfo& graph) {
+  std::string trouble = graph.failure() + graph.holdup();
+  if (graph.version() <= 1) return trouble;
+  return absl::StrCat("version ", graph.version(),
+                      graph.draining_versions() == 0
+                          ? ""
+                          : absl::StrCat(", and ", graph.draining_versions(), " draining"),
+                      trouble.empty() ? "" : ": ", trouble);
 }
 
 template <class Graphs>
@@ -45,7 +56,7 @@ std::string GraphTable(const Graphs& graphs) {
   for (const v1::GraphInfo& graph : graphs) {
     rows.push_back({graph.name(), std::string(StateName(graph.state())),
                     graph.published() ? "daemon" : "client", absl::StrCat(graph.actors_size()),
-                    graph.failure() + graph.holdup()});
+                    NoteOn(graph)});
   }
   return FormatTable(rows);
 }
@@ -88,12 +99,16 @@ absl::StatusOr<v1::Cluster> AwaitCluster(const Flags& flags) {
 }  // namespace
 
 absl::Status Submit(const Flags& flags) {
-  ASSIGN_OR_RETURN(const client::GraphSource source, client::GraphSource::Load(flags.target));
+  ASSIGN_OR_RETURN(client::GraphSource source, client::GraphSource::Load(flags.target));
+  if (!IsUtf8(flags.name)) return BadArgument("--name must be UTF-8.");
+  if (!flags.name.empty()) source.def.set_name(flags.name);
   ASSIGN_OR_RETURN(const auto session, client::Session::Open(flags.address, flags.credentials));
   ASSIGN_OR_RETURN(const v1::SubmitResponse response,
-                   client::GraphHandle::Submit(*session, source, /*publish=*/true));
+                   client::GraphHandle::Submit(
+                       *session, source, client::Publication{flags.replace, flags.drain_seconds}));
   std::cerr << scheduler::FormatWarnings(response.plan());
-  return Print(flags, Value::Map({{"name", response.name()}}), Printable(response.name()) + "\n");
+  return Print(flags, Value::Map({{"name", response.name()}, {"version", response.version()}}),
+               Printable(response.name()) + "\n");
 }
 
 absl::Status Teardown(const Flags& flags) {
@@ -123,34 +138,15 @@ absl::Status Describe(const Flags& flags) {
     return Print(flags, ActorToValue(found.actor()), ActorTable(std::span(&found.actor(), 1)));
   const Value graph = GraphToValue(found.graph());
   std::vector<Value::Entry> fields = graph.AsEntries();
-  fields.emplace_back("plan", scheduler::PlanToValue(found.plan()));
+  // One that has yet to be restored has no plan.
+  fields.emplace_back("plan", found.has_plan() ? scheduler::PlanToValue(found.plan()) : Value());
   const bool has_stats = found.graph().has_stats();
   fields.emplace_back("stats", has_stats ? StatsToValue(found.graph().stats()) : Value());
   return Print(flags, Value::Map(fields),
                absl::StrCat(GraphTable(std::span(&found.graph(), 1)), "\n",
                             ActorTable(found.graph().actors()), "\n",
                             has_stats ? FormatStats(found.graph().stats()) + "\n" : "",
-                            scheduler::FormatPlanText(found.plan())));
-}
-
-absl::Status Logs(const Flags& flags) {
-  ASSIGN_OR_RETURN(const DaemonStub rpc, DaemonStub::To(flags.address, flags.credentials));
-  ASSIGN_OR_RETURN(const v1::GetLogsResponse response, rpc.GetLogs(flags.target));
-  std::string text;
-  for (const v1::GetLogsResponse::Log& log : response.logs()) {
-    if (log.text().empty()) continue;
-    const std::string prefix = absl::StrCat("(", Printable(log.actor()), ") ");
-    if (log.dropped_bytes() != 0)
-      absl::StrAppend(&text, prefix, "[", FormatBytes(log.dropped_bytes()), " dropped]\n");
-    for (const std::string_view line : absl::StrSplit(absl::StripSuffix(log.text(), "\n"), '\n')) {
-      absl::StrAppend(&text, prefix, line, "\n");
-    }
-  }
-  auto to_value = [](const v1::GetLogsResponse::Log& log) {
-    return Value::Map(
-        {{"actor", log.actor()}, {"text", log.text()}, {"dropped_bytes", log.dropped_bytes()}});
-  };
-  return Print(flags, Value::Map({{"logs", ListOf(response.logs(), to_value)}}), text);
+                            found.has_plan() ? scheduler::FormatPlanText(found.plan()) : ""));
 }
 
 absl::Status Ping(const Flags& flags) {

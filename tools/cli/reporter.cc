@@ -11,6 +11,7 @@
 #include "core/value/convert.h"
 #include "core/value/error_value.h"
 #include "core/value/json_writer.h"
+#include "core/value/packed_list.h"
 
 namespace daglane::cli {
 namespace {
@@ -31,12 +32,40 @@ std::string FileStem(std::string_view name) {
 }  // namespace
 
 absl::Status Reporter::Report(client::Execution& execution) {
+  std::vector<Value> outputs(execution.num_outputs());
+  for (size_t i = 0; i < outputs.size(); ++i) outputs[i] = execution.Get(i);
+  RETURN_IF_ERROR(Print(outputs));
+  ++reported_;
+  return absl::OkStatus();
+}
+
+absl::Status Reporter::Report(client::RequestStream& stream) {
+  for (step_ = 0; std::cout; ++*step_) {
+    if (!stream.Wait(client::kAtOnce)) std::cout.flush();
+    while (!stream.Wait(kNever)) {
+    }
+    std::vector<Value> outputs = stream.Next();
+    if (outputs.empty()) break;
+    outputs.resize(signature_.outputs.size(), Value(outputs[0]));
+    std::ranges::transform(outputs, outputs.begin(), ExpandPackedLists);
+    RETURN_IF_ERROR(Print(outputs));
+  }
+  ++reported_;
+  return absl::OkStatus();
+}
+
+std::string Reporter::Position() const {
+  if (!step_) return several() ? absl::StrCat(reported_) : "";
+  return several() ? absl::StrCat(reported_, ".", *step_) : absl::StrCat(*step_);
+}
+
+absl::Status Reporter::Print(std::span<const Value> outputs) {
   std::string line;
   bool failed = false;
   last_error_.clear();
-  for (size_t i = 0; i < execution.num_outputs(); ++i) {
+  for (size_t i = 0; i < outputs.size(); ++i) {
     const std::string& name = signature_.outputs[i].name;
-    const Value value = execution.Get(i);
+    const Value& value = outputs[i];
     failed |= IsError(value);
     if (!flags_.output_dir.empty() && !IsError(value)) RETURN_IF_ERROR(Save(name, value));
     if (flags_.json) {
@@ -46,7 +75,6 @@ absl::Status Reporter::Report(client::Execution& execution) {
     }
   }
   if (flags_.json) std::cout << line << "}\n";
-  ++reported_;
   failed_ += failed ? 1 : 0;
   return absl::OkStatus();
 }
@@ -59,7 +87,7 @@ absl::Status Reporter::Summary() const {
 
 void Reporter::PrintText(std::string_view name, const Value& value) {
   const std::string label =
-      absl::StrCat(several() ? absl::StrCat("[", reported_, "] ") : "", Printable(name));
+      absl::StrCat(Position().empty() ? "" : "[" + Position() + "] ", Printable(name));
   if (!IsError(value)) {
     std::cout << label << (value.is_tensor() ? ": " + ValueType::Of(value).ToString() : "") << " = "
               << WriteJson(value, kLongestText) << '\n';
@@ -73,7 +101,7 @@ void Reporter::PrintText(std::string_view name, const Value& value) {
 
 absl::Status Reporter::Save(std::string_view name, const Value& value) const {
   const std::string stem = absl::StrCat(flags_.output_dir, "/", FileStem(name),
-                                        several() ? absl::StrCat(".", reported_) : "");
+                                        Position().empty() ? "" : "." + Position());
   if (value.is_tensor()) return SaveNpy(stem + ".npy", value.AsTensor());
   if (!ValueType::Of(value).plain) return WriteFile(stem + ".json", WriteJson(value), "\n");
   ASSIGN_OR_RETURN(Tensor scalar, TensorFromNumbers(value, std::nullopt));

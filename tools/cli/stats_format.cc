@@ -41,6 +41,13 @@ std::string Time(std::optional<double> seconds) {
 
 Value OrNull(std::optional<double> number) { return number ? Value(*number) : Value(); }
 
+// The mean size of the batches since `then`.
+std::optional<double> BatchSize(const v1::ActorStats& now, const v1::ActorStats& then) {
+  if (now.batches() <= then.batches()) return std::nullopt;
+  return static_cast<double>(now.batched() - then.batched()) /
+         static_cast<double>(now.batches() - then.batches());
+}
+
 // Two readings of a graph, or one.
 class Span {
  public:
@@ -96,6 +103,11 @@ bool Continues(const v1::GraphStats& now, const v1::GraphStats& before) {
 std::string FormatStats(const v1::GraphStats& now, const v1::GraphStats* before) {
   const Span span(now, before);
   std::vector<Row> actors = {{"ACTOR", "NODE", "EXECUTIONS", "P50", "P99", "BUSY", "FOR", "DOING"}};
+  // Two more columns appear once a graph has batched or skipped anything.
+  const bool serves = std::ranges::any_of(now.actors(), [](const v1::ActorStats& actor) {
+    return actor.batches() + actor.skipped() != 0;
+  });
+  if (serves) actors[0].insert(actors[0].begin() + 3, {"BATCH", "SKIPPED"});
   for (int i = 0; const v1::ActorStats& actor : now.actors()) {
     const v1::ActorStats& then = span.actor(i++);
     actors.push_back({actor.name(), actor.node(), span.Count(actor.executions(), then.executions()),
@@ -103,6 +115,10 @@ std::string FormatStats(const v1::GraphStats& now, const v1::GraphStats* before)
                       Time(Quantile(actor.times(), then.times(), 0.99)),
                       span.Busy(actor.busy_seconds(), then.busy_seconds()), Time(actor.seconds()),
                       actor.doing()});
+    if (!serves) continue;
+    const std::optional<double> batch = BatchSize(actor, then);
+    actors.back().insert(actors.back().begin() + 3, {batch ? absl::StrFormat("%.1f", *batch) : "-",
+                                                     span.Count(actor.skipped(), then.skipped())});
   }
   std::vector<Row> channels = {{"CHANNEL", "FROM", "TO", "VALUES", "BYTES", "QUEUED"}};
   for (int i = 0; const v1::ChannelStats& channel : now.channels()) {
@@ -113,13 +129,15 @@ std::string FormatStats(const v1::GraphStats& now, const v1::GraphStats* before)
                         absl::StrCat(channel.queued(), " of ", channel.depth())});
   }
   const v1::GraphStats& then = span.before();
-  return absl::StrCat("Executions: ", span.Count(now.finished(), then.finished()), " finished, ",
-                      now.submitted() - now.finished(), " in flight, p50 ",
-                      Time(Quantile(now.times(), then.times(), 0.5)), ", p99 ",
-                      Time(Quantile(now.times(), then.times(), 0.99)),
-                      "; failed outputs: ", span.Count(now.failed_outputs(), then.failed_outputs()),
-                      "\n", now.holdup().empty() ? "" : "Now " + now.holdup() + "\n",
-                      FormatTable(actors, "  "), FormatTable(channels, "  "));
+  return absl::StrCat(
+      "Executions: ", span.Count(now.finished(), then.finished()), " finished, ",
+      now.submitted() - now.finished(), " in flight, p50 ",
+      Time(Quantile(now.times(), then.times(), 0.5)), ", p99 ",
+      Time(Quantile(now.times(), then.times(), 0.99)),
+      "; failed outputs: ", span.Count(now.failed_outputs(), then.failed_outputs()),
+      now.has_open_requests() ? absl::StrCat("; open requests: ", now.open_requests()) : "", "\n",
+      now.holdup().empty() ? "" : "Now " + now.holdup() + "\n", FormatTable(actors, "  "),
+      FormatTable(channels, "  "));
 }
 
 Value StatsToValue(const v1::GraphStats& now, const v1::GraphStats* before) {
@@ -140,6 +158,8 @@ Value StatsToValue(const v1::GraphStats& now, const v1::GraphStats* before) {
          {"busy_share", OrNull(span.Rate(each.busy_seconds(), then.busy_seconds()))},
          {"activity",
           kActivities[v1::ActorStats::Activity_IsValid(each.activity()) ? each.activity() : 0]},
+         {"batch_size", OrNull(BatchSize(each, then))},
+         {"skipped", each.skipped()},
          {"doing", each.doing()},
          {"seconds", each.seconds()}});
   };
@@ -155,15 +175,17 @@ Value StatsToValue(const v1::GraphStats& now, const v1::GraphStats* before) {
                        {"depth", each.depth()}});
   };
   const v1::GraphStats& then = span.before();
-  return Value::Map({{"submitted", now.submitted()},
-                     {"finished", now.finished()},
-                     {"failed_outputs", now.failed_outputs()},
-                     {"rate", OrNull(span.Rate(now.finished(), then.finished()))},
-                     {"p50", OrNull(Quantile(now.times(), then.times(), 0.5))},
-                     {"p99", OrNull(Quantile(now.times(), then.times(), 0.99))},
-                     {"holdup", now.holdup()},
-                     {"actors", ListOf(std::views::iota(0, now.actors_size()), actor)},
-                     {"channels", ListOf(std::views::iota(0, now.channels_size()), channel)}});
+  return Value::Map(
+      {{"submitted", now.submitted()},
+       {"finished", now.finished()},
+       {"failed_outputs", now.failed_outputs()},
+       {"rate", OrNull(span.Rate(now.finished(), then.finished()))},
+       {"p50", OrNull(Quantile(now.times(), then.times(), 0.5))},
+       {"p99", OrNull(Quantile(now.times(), then.times(), 0.99))},
+       {"open_requests", now.has_open_requests() ? Value(now.open_requests()) : Value()},
+       {"holdup", now.holdup()},
+       {"actors", ListOf(std::views::iota(0, now.actors_size()), actor)},
+       {"channels", ListOf(std::views::iota(0, now.channels_size()), channel)}});
 }
 
 }  // namespace daglane::cli

@@ -5,9 +5,12 @@
 #include <csignal>
 #include <iostream>
 #include <map>
+#include <ranges>
 #include <thread>
 
+#include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
 #include "client/trace/tracer.h"
 #include "core/base/cancellation.h"
 #include "core/base/status.h"
@@ -16,6 +19,7 @@
 #include "core/value/json_writer.h"
 #include "core/value/list_of.h"
 #include "tools/cli/commands.h"
+#include "tools/cli/keyboard.h"
 #include "tools/cli/stats_format.h"
 #include "transport/ipc/waiter.h"
 
@@ -34,6 +38,25 @@ struct Interval {
     return continues ? &found->stats() : nullptr;
   }
 
+  // How long its actors have computed in the interval, and then how many executions it has
+  // finished.
+  std::pair<double, uint64_t> Busyness(const v1::GraphInfo& graph) const {
+    const v1::GraphStats* before = Before(graph);
+    double seconds = 0;
+    for (int i = 0; const v1::ActorStats& actor : graph.stats().actors()) {
+      seconds +=
+          actor.busy_seconds() - (before != nullptr ? before->actors(i++).busy_seconds() : 0);
+    }
+    return {seconds, graph.stats().finished() - (before != nullptr ? before->finished() : 0)};
+  }
+
+  std::vector<const v1::GraphInfo*> BusiestFirst() const {
+    std::multimap<std::pair<double, uint64_t>, const v1::GraphInfo*, std::greater<>> sorted;
+    for (const v1::GraphInfo& graph : now.graphs()) sorted.emplace(Busyness(graph), &graph);
+    const auto graphs = std::views::values(sorted);
+    return {graphs.begin(), graphs.end()};
+  }
+
   std::string Text() const {
     std::string text;
     for (const v1::NodeStats& node : now.nodes()) {
@@ -43,7 +66,8 @@ struct Interval {
     }
     for (const std::string& warning : now.warnings())
       absl::StrAppend(&text, "Warning: ", Printable(warning), "\n");
-    for (const v1::GraphInfo& graph : now.graphs()) {
+    for (const v1::GraphInfo* each : BusiestFirst()) {
+      const v1::GraphInfo& graph = *each;
       const std::string detail = graph.failure() + graph.holdup();
       absl::StrAppend(&text, "\nGraph ", Quote(graph.name()), " is ", StateName(graph.state()),
                       detail.empty() ? "" : ": ", Printable(detail), "\n",
@@ -74,14 +98,15 @@ struct Interval {
   v1::ListResponse now;
 };
 
-// Draws over the last screen, and cuts what does not fit.
+// Draws over the last screen. The last row is left for the cursor.
 std::string AsScreen(std::string_view text, const winsize& size) {
-  std::string screen = "\033[H\033[?7l";
-  for (int row = 1; const std::string_view line : absl::StrSplit(text, '\n')) {
-    if (row++ >= size.ws_row) break;
-    absl::StrAppend(&screen, line, "\033[K\n");
+  std::vector<std::string> lines = absl::StrSplit(absl::StripSuffix(text, "\n"), '\n');
+  if (const size_t room = std::max(size.ws_row - 1, 1); lines.size() > room) {
+    lines[room - 1] = absl::StrCat("[", lines.size() - room + 1,
+                                   " more rows do not fit. Name a graph, or use --count.]");
+    lines.resize(room);
   }
-  return screen + "\033[J\033[?7h";
+  return absl::StrCat("\033[H\033[?7l", absl::StrJoin(lines, "\033[K\n"), "\033[K\n\033[J\033[?7h");
 }
 
 // Call it before any thread starts.
@@ -96,13 +121,24 @@ absl::StatusOr<UniqueFd> CatchInterrupts() {
 }  // namespace
 
 absl::Status Top(const Flags& flags) {
+  // The terminal's settings must be put back, whichever way it ends.
+  UniqueFd signals;
+  std::optional<Keyboard> keyboard;
+  if (flags.count == 0 && isatty(STDOUT_FILENO) == 1) {
+    ASSIGN_OR_RETURN(signals, CatchInterrupts());
+    keyboard.emplace();
+  }
+  const CancellationScope interruption(
+      [&] { return signals.valid() && AwaitReadable(signals.get(), {}); });
   ASSIGN_OR_RETURN(const client::DaemonStub rpc,
                    client::DaemonStub::To(flags.address, flags.credentials));
   if (!flags.target.empty()) RETURN_IF_ERROR(rpc.Describe(flags.target).status());
   Interval interval;
   ASSIGN_OR_RETURN(interval.now, rpc.List(/*stats=*/true));
   for (int64_t shown = 0; std::cout && (flags.count == 0 || shown < flags.count); ++shown) {
-    std::this_thread::sleep_until(DeadlineIn(flags.interval_seconds));
+    const Deadline next = DeadlineIn(flags.interval_seconds);
+    if (keyboard && keyboard->Await('q', signals.get(), next)) break;
+    std::this_thread::sleep_until(next);
     interval.last = std::move(interval.now);
     ASSIGN_OR_RETURN(interval.now, rpc.List(/*stats=*/true));
     auto& graphs = *interval.now.mutable_graphs();
@@ -136,8 +172,9 @@ absl::Status Trace(const Flags& flags) {
   ASSIGN_OR_RETURN(const v1::DescribeResponse found, rpc.Describe(flags.target));
   if (!found.has_graph())
     return BadArgument(Quote(flags.target), " is an actor, and only a graph can be traced.");
-  ASSIGN_OR_RETURN(const auto tracer, client::Tracer::Start(rpc, client::Target::Of(found.graph()),
-                                                            found.plan(), flags.trace_file));
+  ASSIGN_OR_RETURN(const auto tracer,
+                   client::Tracer::Start(rpc, client::Target::Of(found.graph()),
+                                         found.graph().version(), found.plan(), flags.trace_file));
   std::cerr << "daglane: tracing for " << flags.trace_seconds << " s, or until Ctrl-C\n";
   const Deadline end = DeadlineIn(flags.trace_seconds);
   while (Clock::now() < end && tracer->alive() && !AwaitReadable(signals.get(), kCancelCheck)) {

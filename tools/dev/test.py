@@ -90,6 +90,11 @@ def _compat(suite: str) -> list[Case]:
     return plain + _pytest(suite, [*told, *_pytorch_python()], alone, with_torch)
 
 
+def _inference(suite: str) -> list[Case]:
+    path = f"PYTHONPATH={os.environ['PYTHONPATH']}:{os.environ['DAGLANE_TRITONCLIENT']}"
+    return _pytest(suite, ["env", path, sys.executable], "tests/inference")
+
+
 def _gpu(suite: str) -> list[Case]:
     if not HAS_CUDA:
         return [Case("skipped", "tests/gpu")]
@@ -116,6 +121,8 @@ def _sanitized(suite: str) -> list[Case]:
         }
         environment = [f"{name}={value}" for name, value in settings.items()]
         chosen = ["-m", "not unsanitized", "tests/daemon", "tests/operations", "tests/python"]
+        # The other ways in which a call can travel would triple the time.
+        chosen += ["tests/service", "tests/serving", "-k", "not (serving and (nodes or gRPC))"]
         cases = _pytest(suite, ["env", *environment, sys.executable], *chosen)
         # A fault in a process that was ending anyway fails no test.
         for report in Path(folder).glob("report.*"):
@@ -133,6 +140,7 @@ _PYTEST_SUITES: dict[str, Callable[[str], list[Case]]] = {
     "torch": lambda suite: _pytest(suite, _pytorch_python(), "tests/torch"),
     "compat": _compat,
     "gpu": _gpu,
+    "inference": _inference,
 }
 _SUITES = {**dict.fromkeys(_CATCH2_SUITES, _catch2), **_PYTEST_SUITES}
 

@@ -6,6 +6,7 @@
 #include "core/base/status.h"
 #include "core/base/text.h"
 #include "core/value/error_value.h"
+#include "core/value/skipped_value.h"
 #include "transport/collective/algorithms.h"
 #include "transport/collective/op_header.h"
 
@@ -36,7 +37,7 @@ bool Group::AllArrived() {
   if (stage_ == Stage::kArrived) {
     if (!peer_channels_.CanPostToAll()) return false;
     stage_ = Stage::kAnnounced;
-    if (!peer_channels_.PostToAll(IsError(own_failure_) ? own_failure_ : true).ok()) return true;
+    if (!peer_channels_.PostToAll(IsPassedOn(own_failure_) ? own_failure_ : true).ok()) return true;
   }
   while (heard_ < peer_channels_.size()) {
     const bool is_own = heard_ == peer_channels_.rank();
@@ -46,7 +47,7 @@ bool Group::AllArrived() {
       inside_[heard_] = word.kind() != Kind::kList;
       continue;
     }
-    if (IsError(word) && first_failure_.is_null()) first_failure_ = word;
+    first_failure_ = Prevailing(first_failure_, word);
     ++heard_;
   }
   return true;
@@ -56,7 +57,7 @@ Value Group::Enter() {
   stage_ = Stage::kAway;
   own_failure_ = {};
   if (!peer_channels_.status().ok()) first_failure_ = ToErrorValue(peer_channels_.status());
-  if (IsError(first_failure_)) return std::exchange(first_failure_, {});
+  if (IsPassedOn(first_failure_)) return std::exchange(first_failure_, {});
   inside_.assign(inside_.size(), true);
   inside_[peer_channels_.rank()] = false;
   deserted_ = absl::OkStatus();

@@ -2,8 +2,8 @@
 //
 // For each such meeting, a rank says to all the others:
 //
-//   true, or an error     It is ready, or an argument failed. Nobody blocks on this, and unless all
-//                         are ready the meeting ends here.
+//   true, an error or a   It is ready, or an argument failed or was skipped. Nobody blocks on this,
+//   skip                  and unless all are ready the meeting ends here.
 //   for each collective   An OpHeader, or as a string why it has none. If all agree, the data
 //                         follows, or if NCCL carries that, true once it has arrived.
 //   a list                It has left its task, with the message of its failure if it had one.
@@ -39,12 +39,13 @@ class Group final : public Membership {
     peer_channels_.Break(absl::CancelledError("its graph has ended")).IgnoreError();
   }
 
-  // These three do not wait. The first starts on a meeting, unless it has, with an error or null.
+  // These three do not wait. The first starts on a meeting, unless it has, with an error, a skip or
+  // null.
   void Arrive(const Value& failure);
   // Whether every rank has arrived.
   bool AllArrived();
-  // Requires that. Returns the lowest rank's error, or if there is none, null, and Leave must
-  // follow.
+  // Requires that. Returns the lowest rank's error, or else a skip, or if there is neither, null,
+  // and Leave must follow.
   Value Enter();
 
   // The first half of a collective, which fails on every rank or on none. `mine` is a failure if

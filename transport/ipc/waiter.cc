@@ -1,15 +1,12 @@
 #include "transport/ipc/waiter.h"
 
 #include <poll.h>
-#include <sched.h>
 #include <sys/epoll.h>
-#include <sys/resource.h>
 
 #include <algorithm>
 #include <array>
 #include <cerrno>
 
-#include "core/base/spin_lock.h"
 #include "core/base/status.h"
 #include "transport/ipc/backoff.h"
 
@@ -18,18 +15,6 @@ namespace {
 
 using std::chrono_literals::operator""ms;
 using std::chrono_literals::operator""ns;
-using std::chrono_literals::operator""us;
-
-constexpr int kPollsPerRound = 32;
-// About what a sleep and a wake-up would cost.
-constexpr Clock::duration kSpinTime = 10us;
-// Longer than a gRPC round trip, so that a worker stays awake between a stream's requests.
-constexpr Clock::duration kYieldTime = 200us;
-constexpr int kYieldsPerCheck = 8;
-// A yield that took longer than this gave away a time slice.
-constexpr Clock::duration kCostlyYield = 500us;
-constexpr Clock::duration kShortestYieldPause = 2ms;
-constexpr Clock::duration kLongestYieldPause = 1000ms;
 
 absl::StatusOr<UniqueFd> EpollOn(const Doorbell& doorbell) {
   constexpr std::string_view kWhat = "cannot watch a doorbell";
@@ -86,7 +71,7 @@ absl::StatusOr<int> Waiter::OpenDescriptor() {
 
 void Waiter::BeginSleep() const {
   ForgetEvents(epoll_.get());
-  doorbell_->state() |= Doorbell::kOnEventFd;
+  RingEventFd();
 }
 
 // The kernel forgets the earlier ones as they are closed.
@@ -102,53 +87,15 @@ absl::Status Waiter::WakeOn(std::span<const int> sockets) {
 }
 
 bool Waiter::KeepWaiting(Predicate probably_ready, Predicate ready, Deadline deadline) {
-  if (pace_ == Pace::kSlow) return Sleep(ready, deadline);
-  const Deadline start = Clock::now();
-  const bool may_yield = start >= no_yield_until_;
-  if (!crowded_ && Spin(probably_ready, std::min(deadline, start + kSpinTime))) return true;
-  if (may_yield && Yield(probably_ready, std::min(deadline, start + kYieldTime))) return true;
-  return Sleep(ready, deadline);
+  return (pace_ == Pace::kQuick && busy_.Wait(probably_ready, deadline, costly_polls_)) ||
+         Sleep(ready, deadline);
 }
 
 void Waiter::Poll(Predicate ready) {
   const Deadline start = Clock::now();
-  if (ready() || (start >= no_yield_until_ && Yield(ready, start + kPollWithoutSleep))) return;
+  if (ready() || busy_.Yield(ready, start + kPollWithoutSleep)) return;
   for (Deadline now = Clock::now(); !Sleep(ready, now + PollInterval(now - start));)
     now = Clock::now();
-}
-
-bool Waiter::Spin(Predicate ready, Deadline until) const {
-  do {
-    for (int polls = costly_polls_ ? 1 : kPollsPerRound; polls > 0; --polls) {
-      if (ready()) return true;
-      CpuRelax();
-    }
-  } while (Clock::now() < until);
-  return false;
-}
-
-bool Waiter::Yield(Predicate ready, Deadline until) {
-  for (Deadline before = Clock::now(), after; before < until; before = after) {
-    sched_yield();
-    after = Clock::now();
-    if (++yields_ % kYieldsPerCheck == 0) CheckContention();
-    if (after - before > kCostlyYield) {
-      // The pause grows while the first yields after each one are costly again.
-      const bool again = before - no_yield_until_ < yield_pause_;
-      yield_pause_ = again ? std::min(4 * yield_pause_, kLongestYieldPause) : kShortestYieldPause;
-      no_yield_until_ = after + yield_pause_;
-    }
-    if (ready()) return true;
-  }
-  return false;
-}
-
-// A yield's length cannot say whether another thread ran, as machines differ too much. The kernel
-// can.
-void Waiter::CheckContention() {
-  rusage usage{};
-  getrusage(RUSAGE_THREAD, &usage);
-  crowded_ = usage.ru_nivcsw - std::exchange(switches_, usage.ru_nivcsw) >= kYieldsPerCheck / 2;
 }
 
 bool Waiter::Sleep(Predicate ready, Deadline until) const {

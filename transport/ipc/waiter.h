@@ -1,12 +1,4 @@
-// Waiting on a doorbell: spin, then yield, then sleep.
-//
-// Each phase pays only in some conditions, so the waiter keeps track of which hold.
-//
-// - Spinning answers in under a microsecond if the peer has a core of its own, and otherwise only
-//   delays that peer. So it is skipped while yields show that others want this core.
-// - Yielding hands the core to a peer far sooner than a wake-up would. But beside a process that
-//   computes without pause it gives away a whole time slice, whereas a sleeper that is woken
-//   preempts such a process. So it is skipped for a while after it has proved that slow.
+// Waiting on a doorbell: first as a BusyWaiter does, and then asleep.
 #pragma once
 
 #include <chrono>
@@ -14,7 +6,7 @@
 #include <optional>
 #include <span>
 
-#include "absl/functional/function_ref.h"
+#include "transport/ipc/busy_waiter.h"
 #include "transport/ipc/doorbell.h"
 
 namespace daglane {
@@ -67,7 +59,7 @@ class Waiter {
   bool Wait(const ProbablyReady& probably_ready, const Ready& ready, Deadline deadline) {
     // The first microsecond does without the clock and the pause, each of which outlasts many
     // polls.
-    for (int polls = crowded_ || costly_polls_ ? 1 : kEagerPolls; polls > 0; --polls) {
+    for (int polls = busy_.is_crowded() || costly_polls_ ? 1 : kEagerPolls; polls > 0; --polls) {
       if (probably_ready()) return true;
     }
     return KeepWaiting(probably_ready, ready, deadline);
@@ -81,6 +73,8 @@ class Waiter {
   // BeginSleep. The descriptor is the same each time, and must be opened first.
   absl::StatusOr<int> OpenDescriptor();
   void BeginSleep() const;
+  // Until EndSleep, has each ring wake the threads that watch the doorbell's eventfd.
+  void RingEventFd() const { doorbell_->state() |= Doorbell::kOnEventFd; }
   void EndSleep() const { doorbell_->state() &= ~(Doorbell::kOnFutex | Doorbell::kOnEventFd); }
 
   const std::shared_ptr<Doorbell>& doorbell() const { return doorbell_; }
@@ -89,12 +83,9 @@ class Waiter {
  private:
   static constexpr int kEagerPolls = 512;
 
-  using Predicate = absl::FunctionRef<bool()>;
+  using Predicate = BusyWaiter::Predicate;
 
   bool KeepWaiting(Predicate probably_ready, Predicate ready, Deadline deadline);
-  bool Spin(Predicate ready, Deadline until) const;
-  bool Yield(Predicate ready, Deadline until);
-  void CheckContention();
   bool Sleep(Predicate ready, Deadline until) const;
 
   std::shared_ptr<Doorbell> doorbell_;
@@ -103,12 +94,7 @@ class Waiter {
   Pace pace_;
   // There are sockets, so a poll may make a system call.
   bool costly_polls_ = false;
-  // Most of the last few yields let another thread run.
-  bool crowded_ = false;
-  uint32_t yields_ = 0;
-  int64_t switches_ = 0;
-  Deadline no_yield_until_;
-  Clock::duration yield_pause_{};
+  BusyWaiter busy_;
 };
 
 }  // namespace daglane

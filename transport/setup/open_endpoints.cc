@@ -91,7 +91,10 @@ class Opener {
   absl::StatusOr<std::unique_ptr<ChannelWriter>> OpenHostWriter(const Endpoint& endpoint) {
     if (!endpoint.has_connection()) return OpenShmWriter(NextFd(), endpoint.peers());
     const bool is_client = endpoint.connection().from_client();
-    return tcp::MakeWriter(NextFd(),
+    ASSIGN_OR_RETURN(
+        std::unique_ptr<tcp::Socket> socket,
+        tcp::Socket::Open(NextFd(), endpoint.connection().tls_key(), tcp::Socket::Role::kClient));
+    return tcp::MakeWriter(std::move(socket),
                            {.depth = endpoint.depth(),
                             .flow = FlowOf(endpoint),
                             .keep = is_client ? tcp::Keep::kUnshared : tcp::Keep::kOwned,
@@ -112,8 +115,10 @@ class Opener {
     std::unique_ptr<ChannelReader> reader = shm::MakeReader(
         std::move(segment), endpoint.reader(), opened_.doorbells.at(endpoint.peers(0)));
     if (landing == nullptr) return reader;
-    UniqueFd socket = NextFd();
-    opened_.sockets.push_back(socket.get());
+    ASSIGN_OR_RETURN(
+        std::unique_ptr<tcp::Socket> socket,
+        tcp::Socket::Open(NextFd(), endpoint.connection().tls_key(), tcp::Socket::Role::kServer));
+    opened_.sockets.push_back(socket->fd());
     return tcp::MakeReader(
         std::move(socket), std::move(landing), std::move(reader),
         {.depth = endpoint.depth(),

@@ -3,29 +3,31 @@
 #include <linux/sockios.h>
 #include <poll.h>
 #include <sys/ioctl.h>
-#include <sys/socket.h>
+#include <array>
 
 #include "core/base/status.h"
 #include "transport/stream/ring.h"
+#include "transport/tcp/socket.h"
 #include "transport/tcp/wire.h"
 
 namespace daglane::stream {
 namespace {
 
+constexpr size_t kLongestTlsKey = 64;
+
 // Whoever uses it watches the socket, so there is nobody to wake.
 class SocketStream final : public ByteStream {
  public:
-  explicit SocketStream(UniqueFd socket) : socket_(std::move(socket)) {}
+  explicit SocketStream(std::unique_ptr<tcp::Socket> socket) : socket_(std::move(socket)) {}
 
-  int socket() const override { return socket_.get(); }
+  int socket() const override { return socket_->fd(); }
 
   std::optional<size_t> Write(std::span<const iovec> pieces) override {
-    const msghdr message{.msg_iov = const_cast<iovec*>(pieces.data()), .msg_iovlen = pieces.size()};
-    return CountOf(sendmsg(socket(), &message, MSG_DONTWAIT | MSG_NOSIGNAL));
+    return CountOf(socket_->Send(pieces));
   }
 
   std::optional<size_t> Read(std::span<std::byte> buffer) override {
-    return CountOf(recv(socket(), buffer.data(), buffer.size(), MSG_DONTWAIT));
+    return CountOf(socket_->Receive(buffer));
   }
 
   bool AskForRoom() override { return true; }
@@ -47,13 +49,23 @@ class SocketStream final : public ByteStream {
     return std::max<ssize_t>(result, 0);
   }
 
-  const UniqueFd socket_;
+  const std::unique_ptr<tcp::Socket> socket_;
 };
 
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<ByteStream>> OpenByteStream(std::vector<UniqueFd> fds, Side side) {
-  if (fds.size() == 1) return std::make_unique<SocketStream>(std::move(fds[0]));
+  if (fds.size() == 1 || fds.size() == 2) {
+    std::array<char, kLongestTlsKey> key{};
+    const ssize_t size = fds.size() == 2 ? pread(fds[1].get(), key.data(), key.size(), 0) : 0;
+    if (fds.size() == 2 && size <= 0)
+      return absl::InternalError("a connection came without its key");
+    ASSIGN_OR_RETURN(std::unique_ptr<tcp::Socket> socket,
+                     tcp::Socket::Open(std::move(fds[0]), {key.data(), static_cast<size_t>(size)},
+                                       side == Side::kCaller ? tcp::Socket::Role::kClient
+                                                             : tcp::Socket::Role::kServer));
+    return std::make_unique<SocketStream>(std::move(socket));
+  }
   if (fds.size() != 3)
     return absl::InternalError("a connection came with the wrong number of descriptors");
   ASSIGN_OR_RETURN(std::shared_ptr<Doorbell> peer, Doorbell::Open(fds[1], std::move(fds[2])));

@@ -46,8 +46,8 @@ class ByteStream {
 
 enum class Side { kCaller, kWorker };
 
-// `fds` is a socket, or else the file of a RingFile and the two descriptors of the other end's
-// doorbell.
+// `fds` is a socket, which under TLS has a file with its key after it. Or else it is the file of a
+// RingFile, and the two descriptors of the other end's doorbell.
 absl::StatusOr<std::unique_ptr<ByteStream>> OpenByteStream(std::vector<UniqueFd> fds, Side side);
 
 }  // namespace daglane::stream

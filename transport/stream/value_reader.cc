@@ -6,31 +6,14 @@
 #include "core/base/text.h"
 #include "core/value/error_value.h"
 #include "core/value/wire_codec.h"
-#include "transport/definition_cache.h"
 #include "transport/stream/value_writer.h"
 #include "transport/tcp/wire.h"
 
 namespace daglane::stream {
 
-class ValueReader::Decoded final : public ChannelReader {
- public:
-  explicit Decoded(Value& value) : value_(value) {}
-
-  bool Readable() const override { return true; }
-  Value Read() override { return std::move(value_); }
-
- private:
-  Value& value_;
-};
-
-ValueReader::ValueReader(ByteStream& stream, std::shared_ptr<Doorbell> doorbell)
-    : stream_(stream),
-      doorbell_(std::move(doorbell)),
-      restorer_(RestoringDefinitions(std::make_unique<Decoded>(decoded_))) {}
-
 std::optional<Value> ValueReader::Receive() {
   while (large_size_ == 0) {
-    if (DecodeBuffered()) return restorer_->Read();
+    if (DecodeBuffered()) return TakeDecoded();
     if (large_size_ != 0) break;
     if (start_ != 0) std::memmove(buffer_.data(), buffer_.data() + start_, end_ - start_);
     end_ -= std::exchange(start_, 0);
@@ -38,7 +21,7 @@ std::optional<Value> ValueReader::Receive() {
     if (count == 0) return std::nullopt;
     end_ += count;
   }
-  return ContinueLarge() ? std::optional(restorer_->Read()) : std::nullopt;
+  return ContinueLarge() ? std::optional(TakeDecoded()) : std::nullopt;
 }
 
 bool ValueReader::DecodeBuffered() {

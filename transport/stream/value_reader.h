@@ -5,7 +5,7 @@
 #include <memory>
 #include <optional>
 
-#include "transport/channel.h"
+#include "transport/definition_cache.h"
 #include "transport/stream/byte_stream.h"
 
 namespace daglane::stream {
@@ -14,7 +14,8 @@ namespace daglane::stream {
 class ValueReader {
  public:
   // `doorbell` is this end's. The stream must outlive the reader.
-  ValueReader(ByteStream& stream, std::shared_ptr<Doorbell> doorbell);
+  ValueReader(ByteStream& stream, std::shared_ptr<Doorbell> doorbell)
+      : stream_(stream), doorbell_(std::move(doorbell)) {}
 
   // Reads what has arrived of the next value, and returns it once it is whole. Nothing else holds
   // its memory. A value that cannot be received becomes an error value.
@@ -24,18 +25,20 @@ class ValueReader {
   bool ended() const { return ended_; }
 
  private:
-  class Decoded;
-
   // Each says whether it has put the next value in `decoded_`.
   bool DecodeBuffered();
   bool ContinueLarge();
+  Value TakeDecoded() {
+    Value value = std::move(decoded_);
+    definitions_.Restore(value);
+    return value;
+  }
   // Returns how many bytes it read.
   size_t Read(std::span<std::byte> into);
 
   ByteStream& stream_;
   const std::shared_ptr<Doorbell> doorbell_;
-  // It takes `decoded_`, and puts back the definitions that the writer left out.
-  const std::unique_ptr<ChannelReader> restorer_;
+  DefinitionCache definitions_;
   Value decoded_;
   bool ended_ = false;
 

@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <array>
 
+#include "absl/log/check.h"
 #include "core/value/error_value.h"
-#include "transport/definition_cache.h"
 
 namespace daglane::stream {
 namespace {
@@ -18,38 +18,23 @@ constexpr size_t kMostSpareFrames = 8;
 
 }  // namespace
 
-class ValueWriter::Framer final : public ChannelWriter {
- public:
-  explicit Framer(ValueWriter& writer) : writer_(writer) {}
-
-  bool Writable() override { return true; }
-  Value Borrow(DType /*dtype*/, Dims /*shape*/) override { return {}; }
-
-  absl::Status Write(Value value) override {
-    return ToStatus(CatchErrors([&] {
-      std::vector<FramePtr>& spares = writer_.spare_frames_;
-      if (spares.empty()) spares.push_back(std::make_unique<tcp::OutgoingFrame>());
-      FramePtr frame = std::move(spares.back());
-      spares.pop_back();
-      frame->Pack(std::move(value), writer_.keep_);
-      writer_.frames_.push_back(std::move(frame));
-      return Value();
-    }));
-  }
-
- private:
-  ValueWriter& writer_;
-};
-
-ValueWriter::ValueWriter(tcp::Keep keep, std::shared_ptr<Doorbell> doorbell)
-    : keep_(keep),
-      doorbell_(std::move(doorbell)),
-      framer_(OmittingDefinitions(std::make_unique<Framer>(*this))) {}
-
 void ValueWriter::Add(Value value) {
-  if (const absl::Status added = framer_->Write(std::move(value)); !added.ok()) [[unlikely]] {
-    WriteError(*framer_, ToErrorValue(added));
+  const absl::Status added = definitions_.Omit(
+      std::move(value), [this](Value&& sent) { return AddFrame(std::move(sent)); });
+  if (!added.ok()) [[unlikely]] {
+    CHECK_OK(AddFrame(ToErrorValue(added)));
   }
+}
+
+absl::Status ValueWriter::AddFrame(Value value) {
+  return ToStatus(CatchErrors([&] {
+    if (spare_frames_.empty()) spare_frames_.push_back(std::make_unique<tcp::OutgoingFrame>());
+    FramePtr frame = std::move(spare_frames_.back());
+    spare_frames_.pop_back();
+    frame->Pack(std::move(value), keep_);
+    frames_.push_back(std::move(frame));
+    return Value();
+  }));
 }
 
 void ValueWriter::Send() {

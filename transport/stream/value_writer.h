@@ -7,7 +7,7 @@
 #include <memory>
 #include <vector>
 
-#include "transport/channel.h"
+#include "transport/definition_cache.h"
 #include "transport/stream/byte_stream.h"
 #include "transport/tcp/outgoing_frame.h"
 
@@ -21,7 +21,8 @@ inline constexpr size_t kLargestTurn = size_t{4} << 20;
 class ValueWriter {
  public:
   // `doorbell` is this end's.
-  ValueWriter(tcp::Keep keep, std::shared_ptr<Doorbell> doorbell);
+  ValueWriter(tcp::Keep keep, std::shared_ptr<Doorbell> doorbell)
+      : keep_(keep), doorbell_(std::move(doorbell)) {}
 
   // Until this is called, values wait in memory. The stream must outlive the writer.
   void Connect(ByteStream& stream) { stream_ = &stream; }
@@ -41,11 +42,12 @@ class ValueWriter {
     if (!flushed()) Flush(/*patiently=*/false);
   }
   bool flushed() const { return frames_.empty(); }
+  uint64_t bytes_sent() const { return bytes_sent_; }
 
  private:
-  class Framer;
   using FramePtr = std::unique_ptr<tcp::OutgoingFrame>;
 
+  absl::Status AddFrame(Value value);
   void Flush(bool patiently);
   // Returns what ByteStream::Write does.
   std::optional<size_t> WriteOnce();
@@ -56,8 +58,7 @@ class ValueWriter {
   const tcp::Keep keep_;
   const std::shared_ptr<Doorbell> doorbell_;
   ByteStream* stream_ = nullptr;
-  // It leaves out the definitions that the reader has, and adds to `frames_`.
-  const std::unique_ptr<ChannelWriter> framer_;
+  DefinitionCache definitions_;
   std::deque<FramePtr> frames_;
   std::vector<FramePtr> spare_frames_;
   // These count frames from the first that was ever added.

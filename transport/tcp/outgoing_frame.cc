@@ -1,7 +1,5 @@
 #include "transport/tcp/outgoing_frame.h"
 
-#include <sys/socket.h>
-
 #include <algorithm>
 #include <array>
 #include <new>
@@ -40,12 +38,12 @@ void OutgoingFrame::Pack(Value value, Keep keep) {
   if (!spill_) throw std::bad_alloc();
 }
 
-bool OutgoingFrame::Send(int socket) {
+bool OutgoingFrame::Send(Socket& socket) {
   while (!sent()) {
     std::array<iovec, 16> batch{};
-    const msghdr message{.msg_iov = batch.data(), .msg_iovlen = Gather(batch)};
-    const size_t batch_end = next_ + message.msg_iovlen;
-    const ssize_t count = sendmsg(socket, &message, MSG_DONTWAIT | MSG_NOSIGNAL);
+    const size_t num_pieces = Gather(batch);
+    const size_t batch_end = next_ + num_pieces;
+    const ssize_t count = socket.Send(std::span(batch).first(num_pieces));
     if (count <= 0) return StillOpen(count);
     Advance(count);
     // The socket is full.

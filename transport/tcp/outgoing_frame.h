@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "core/value/wire_codec.h"
+#include "transport/tcp/socket.h"
 #include "transport/tcp/wire.h"
 
 namespace daglane::tcp {
@@ -25,7 +26,7 @@ class OutgoingFrame {
   void Pack(Value value, Keep keep);
 
   // Sends what the socket will take at once. False if the socket has ended.
-  bool Send(int socket);
+  bool Send(Socket& socket);
   // Send in two steps, for a caller that writes several frames at once. The first describes the
   // unsent bytes, and returns how much of `batch` that took. The second notes that up to `count` of
   // those have been sent, and returns the rest of that count.

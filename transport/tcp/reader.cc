@@ -1,7 +1,6 @@
 #include "transport/tcp/reader.h"
 
 #include <poll.h>
-#include <sys/socket.h>
 
 #include <algorithm>
 #include <array>
@@ -16,13 +15,15 @@ namespace {
 
 class Inbound final : public SocketTask {
  public:
-  Inbound(UniqueFd socket, std::unique_ptr<shm::Writer> landing, ReaderOptions options)
+  Inbound(std::unique_ptr<Socket> socket, std::unique_ptr<shm::Writer> landing,
+          ReaderOptions options, std::shared_ptr<Doorbell> progress_thread)
       : socket_(std::move(socket)),
         landing_(std::move(landing)),
         options_(std::move(options)),
+        progress_thread_(std::move(progress_thread)),
         credit_(options_.depth) {}
 
-  int socket() const override { return socket_.get(); }
+  int socket() const override { return socket_->fd(); }
 
   // For the owner. It returns as soon as a value has landed.
   void Poll() {
@@ -33,6 +34,7 @@ class Inbound final : public SocketTask {
     // to do, unless the writer is running short or nobody would come back to it.
     int reads_left = kReadsPerTurn;
     if (!Receive(reads_left) || !napping_ || credit_ <= options_.depth / 2) Grant();
+    if (!napping_) ComeBackForBufferedInput();
   }
 
   Next MakeProgress() override {
@@ -40,6 +42,7 @@ class Inbound final : public SocketTask {
     int reads_left = kReadsPerTurn;
     while (Receive(reads_left)) Grant();
     Grant();
+    ComeBackForBufferedInput();
     // While the owner is polling, waking for every value would only take its core.
     const Doorbell* sole = options_.sole_reader.get();
     napping_ = std::exchange(polled_, false) && sole != nullptr && !sole->watched() && !ended_;
@@ -60,6 +63,11 @@ class Inbound final : public SocketTask {
 
     std::byte* next() const { return place.ok() ? place->data() + (size - missing) : nullptr; }
   };
+
+  // What TLS has read ahead does not make the socket readable.
+  void ComeBackForBufferedInput() const {
+    if (socket_->HasBufferedInput() && !stalled_ && !ended_) progress_thread_->Ring();
+  }
 
   // Reads until a value has landed, and says whether one has.
   bool Receive(int& reads_left) {
@@ -106,7 +114,7 @@ class Inbound final : public SocketTask {
     end_ -= std::exchange(begin_, 0);
     const std::span<std::byte> room =
         direct ? std::span(arrival_->next(), arrival_->missing) : std::span(staged_).subspan(end_);
-    const ssize_t count = recv(socket(), room.data(), room.size(), MSG_DONTWAIT);
+    const ssize_t count = socket_->Receive(room);
     ended_ = !StillOpen(count);
     if (count <= 0) return false;
     direct ? arrival_->missing -= count : end_ += count;
@@ -119,17 +127,18 @@ class Inbound final : public SocketTask {
     if (options_.flow == Flow::kFree || ended_ || credit_ >= options_.depth) return;
     static constexpr std::array<char, 256> kCredit{};
     for (const int64_t room = landing_->Room(); credit_ < room;) {
-      const ssize_t count =
-          send(socket(), kCredit.data(), std::min<size_t>(room - credit_, kCredit.size()),
-               MSG_DONTWAIT | MSG_NOSIGNAL);
+      const iovec piece{const_cast<char*>(kCredit.data()),
+                        std::min<size_t>(room - credit_, kCredit.size())};
+      const ssize_t count = socket_->Send({&piece, 1});
       if (count <= 0) return;
       credit_ += count;
     }
   }
 
-  const UniqueFd socket_;
+  const std::unique_ptr<Socket> socket_;
   const std::unique_ptr<shm::Writer> landing_;
   const ReaderOptions options_;
+  const std::shared_ptr<Doorbell> progress_thread_;
 
   std::mutex mutex_;
   // How many more values may land before the writer needs more credit.
@@ -171,12 +180,13 @@ class Reader final : public ChannelReader {
 
 }  // namespace
 
-std::unique_ptr<ChannelReader> MakeReader(UniqueFd socket, std::unique_ptr<shm::Writer> landing,
+std::unique_ptr<ChannelReader> MakeReader(std::unique_ptr<Socket> socket,
+                                          std::unique_ptr<shm::Writer> landing,
                                           std::unique_ptr<ChannelReader> reader,
                                           ReaderOptions options,
                                           std::shared_ptr<ProgressGroup> progress_group) {
-  auto inbound =
-      std::make_shared<Inbound>(std::move(socket), std::move(landing), std::move(options));
+  auto inbound = std::make_shared<Inbound>(std::move(socket), std::move(landing),
+                                           std::move(options), progress_group->doorbell());
   progress_group->Add(inbound);
   return std::make_unique<Reader>(std::move(inbound), std::move(reader), std::move(progress_group));
 }

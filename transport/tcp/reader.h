@@ -9,6 +9,7 @@
 
 #include "transport/shm/writer.h"
 #include "transport/tcp/progress_group.h"
+#include "transport/tcp/socket.h"
 #include "transport/tcp/wire.h"
 
 namespace daglane::tcp {
@@ -21,7 +22,8 @@ struct ReaderOptions {
 };
 
 // `landing` and `reader` are ends of that shared-memory channel.
-std::unique_ptr<ChannelReader> MakeReader(UniqueFd socket, std::unique_ptr<shm::Writer> landing,
+std::unique_ptr<ChannelReader> MakeReader(std::unique_ptr<Socket> socket,
+                                          std::unique_ptr<shm::Writer> landing,
                                           std::unique_ptr<ChannelReader> reader,
                                           ReaderOptions options,
                                           std::shared_ptr<ProgressGroup> progress_group);

@@ -1,7 +1,6 @@
 #include "transport/tcp/writer.h"
 
 #include <poll.h>
-#include <sys/socket.h>
 
 #include <array>
 #include <list>
@@ -14,13 +13,14 @@ namespace {
 // The owner sends while nothing is queued, and otherwise only the progress thread does.
 class Outbound final : public SocketTask {
  public:
-  Outbound(UniqueFd socket, WriterOptions options, std::shared_ptr<Doorbell> progress_thread)
+  Outbound(std::unique_ptr<Socket> socket, WriterOptions options,
+           std::shared_ptr<Doorbell> progress_thread)
       : socket_(std::move(socket)),
         options_(std::move(options)),
         progress_thread_(std::move(progress_thread)),
         credit_(options_.depth) {}
 
-  int socket() const override { return socket_.get(); }
+  int socket() const override { return socket_->fd(); }
 
   bool Writable() {
     if (options_.flow == Flow::kFree || credit_ > 0) return true;
@@ -40,7 +40,7 @@ class Outbound final : public SocketTask {
     }
     --credit_;
     OutgoingFrame& outgoing = spare_.front();
-    if (Oldest() == nullptr && !outgoing.Send(socket())) ended_ = true;
+    if (Oldest() == nullptr && !outgoing.Send(*socket_)) ended_ = true;
     if (outgoing.sent() || ended_) {
       outgoing.Clear();
       return absl::OkStatus();
@@ -64,7 +64,8 @@ class Outbound final : public SocketTask {
       }
     }
     if (ended_) return {};
-    return {.events = static_cast<int16_t>((backlog ? POLLOUT : 0) | (starved_ ? POLLIN : 0))};
+    return {.events = static_cast<int16_t>((backlog ? socket_->SendEvents() : 0) |
+                                           (starved_ ? POLLIN : 0))};
   }
 
  private:
@@ -76,7 +77,7 @@ class Outbound final : public SocketTask {
   // Whether the queue is empty afterwards.
   bool Flush() {
     while (OutgoingFrame* outgoing = Oldest()) {
-      if (!ended_ && !outgoing->Send(socket())) ended_ = true;
+      if (!ended_ && !outgoing->Send(*socket_)) ended_ = true;
       if (!ended_ && !outgoing->sent()) return false;
       // Dropping a value may run the user's code, so not under the lock.
       outgoing->Clear();
@@ -88,13 +89,13 @@ class Outbound final : public SocketTask {
 
   void CollectCredit() {
     if (ended_) return;
-    std::array<char, 256> bytes{};
-    const ssize_t count = recv(socket(), bytes.data(), bytes.size(), MSG_DONTWAIT);
+    std::array<std::byte, 256> bytes{};
+    const ssize_t count = socket_->Receive(bytes);
     if (count > 0) credit_ += count;
     if (!StillOpen(count)) ended_ = true;
   }
 
-  const UniqueFd socket_;
+  const std::unique_ptr<Socket> socket_;
   const WriterOptions options_;
   const std::shared_ptr<Doorbell> progress_thread_;
   std::atomic<int64_t> credit_;
@@ -124,7 +125,7 @@ class Writer final : public ChannelWriter {
 
 }  // namespace
 
-std::unique_ptr<ChannelWriter> MakeWriter(UniqueFd socket, WriterOptions options,
+std::unique_ptr<ChannelWriter> MakeWriter(std::unique_ptr<Socket> socket, WriterOptions options,
                                           std::shared_ptr<ProgressGroup> progress_group) {
   auto outbound =
       std::make_shared<Outbound>(std::move(socket), std::move(options), progress_group->doorbell());

@@ -18,7 +18,7 @@ struct WriterOptions {
 };
 
 // What is unsent when the end is destroyed is dropped.
-std::unique_ptr<ChannelWriter> MakeWriter(UniqueFd socket, WriterOptions options,
+std::unique_ptr<ChannelWriter> MakeWriter(std::unique_ptr<Socket> socket, WriterOptions options,
                                           std::shared_ptr<ProgressGroup> progress_group);
 
 }  // namespace daglane::tcp

@@ -46,7 +46,7 @@ class Gauge {
 // A step of a program, by the position in the plan of its channel or task.
 struct Position {
   // The numbers are those of v1.TraceEvent.Kind.
-  enum class Kind : int32_t { kNone, kReceive, kRun, kSend };
+  enum class Kind : int32_t { kNone, kReceive, kRun, kSend, kSkip };
 
   Kind kind = Kind::kNone;
   int32_t subject = 0;
@@ -89,6 +89,12 @@ struct alignas(128) ProcessCounters {
   Gauge<uint64_t> recorded;
   Gauge<uint64_t> dropped;
   Gauge<uint64_t> taken;
+  // An actor's calls of batched methods, the executions in them, and the tasks that it has skipped.
+  Gauge<uint64_t> batches;
+  Gauge<uint64_t> batched;
+  Gauge<uint64_t> skipped;
+  // A feeder's, if its graph streams.
+  Gauge<uint64_t> open_requests;
   Durations times;
 };
 
@@ -111,6 +117,9 @@ class SharedCounters {
   static constexpr uint32_t kChannelEndStride = 8;
   // The deadline of an execution that is cancelled.
   static constexpr int64_t kCancelled = 0;
+  // That of one that an actor has skipped under Precedent::Rule::kAfterCallsOrSkip.
+  static constexpr int64_t kCallsMissing = 1;
+  static constexpr int64_t kEarliestDeadline = 2;
 
   struct Size {
     // A power of two, and at least the number of executions in flight.

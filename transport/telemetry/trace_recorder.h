@@ -53,12 +53,18 @@ class TraceRecorder {
   // threads may do so at once.
   template <class Step>
   bool Trace(Position position, uint64_t execution, const Step& step) {
-    const int64_t start = shared_counters_->tracing() ? ReadClock() : 0;
+    const int64_t start = BeginStep();
     if (!step()) return false;
+    EndStep(position, execution, start);
+    return true;
+  }
+
+  // The same in two halves, for a step whose execution is known only afterwards.
+  int64_t BeginStep() const { return shared_counters_->tracing() ? ReadClock() : 0; }
+  void EndStep(Position position, uint64_t execution, int64_t start) {
     if (start != 0) [[unlikely]] {
       Record({position, execution, start, ReadClock()});
     }
-    return true;
   }
 
  private:

@@ -19,11 +19,26 @@ namespace daglane::worker {
 // Returns the result, or an error value that says what was thrown but not yet where.
 using Method = std::function<Value(const daglane_call&)>;
 
+// What a method's own definition says of it.
+struct MethodTraits {
+  v1::MethodDef settings;
+  // Calling it only schedules its work, and defers its result.
+  bool is_async = false;
+};
+
 class Actor {
  public:
   virtual ~Actor() = default;
 
-  // Fails if there is no such method, or it is known not to take such arguments.
+  // A method that does not exist has the defaults.
+  virtual MethodTraits TraitsOf(std::string_view /*name*/) { return {}; }
+  // The `max_concurrency` of its class.
+  virtual int DefaultConcurrency() const { return 1; }
+  // Asks the methods that are still running to end, since the worker is about to.
+  virtual void Interrupt() {}
+
+  // Fails if there is no such method, or it is known not to take such arguments. That of a
+  // generator takes the arguments in a request's first step, and gives one item in each.
   virtual absl::StatusOr<Method> FindMethod(std::string_view name, size_t num_positional,
                                             std::span<const Value> keywords) = 0;
 

@@ -15,16 +15,18 @@ absl::Status CallServer::Accept(uint64_t connection, std::vector<UniqueFd> fds) 
     gone_.push_back(&gone);
     context_.commands.NotifyFinished(connection);
   };
-  callers_.Add(std::make_unique<Caller>(context_, methods_, std::move(outbox), std::move(on_gone)));
+  callers_.Add(
+      std::make_unique<Caller>(context_, methods_, queue_, std::move(outbox), std::move(on_gone)));
   return absl::OkStatus();
 }
 
-bool CallServer::ProbablyRunnable() { return callers_.ProbablyRunnable(); }
+bool CallServer::ProbablyRunnable() { return callers_.ProbablyRunnable() || queue_.Runnable(); }
 
-bool CallServer::Runnable() { return callers_.Runnable(); }
+bool CallServer::Runnable() { return callers_.Runnable() || queue_.Runnable(); }
 
 void CallServer::Advance() {
   callers_.Advance();
+  queue_.Advance();
   if (!gone_.empty()) RemoveGone();
 }
 
@@ -35,6 +37,8 @@ bool CallServer::AdvanceDeparted() {
     caller->Advance();
     any = true;
   }
+  any |= queue_.Runnable() && std::ranges::any_of(callers_.programs(), &Caller::is_leaving);
+  queue_.Advance();
   RemoveGone();
   return any;
 }

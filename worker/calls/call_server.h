@@ -13,7 +13,7 @@ namespace daglane::worker {
 class CallServer {
  public:
   CallServer(WorkerContext& context, std::string actor)
-      : context_(context), methods_(context, std::move(actor)) {}
+      : context_(context), methods_(context, std::move(actor)), queue_(context, methods_) {}
 
   // `fds` is the worker's end of a new connection.
   absl::Status Accept(uint64_t connection, std::vector<UniqueFd> fds);
@@ -36,6 +36,7 @@ class CallServer {
 
   WorkerContext& context_;
   MethodTable methods_;
+  CallQueue queue_;
   // It starts with the first connection.
   std::unique_ptr<ResultSender> sender_;
   RunQueue<Caller> callers_;

@@ -13,38 +13,40 @@ constexpr size_t kMostEntries = 1024;
 
 }  // namespace
 
-Value MethodTable::Call(const stream::CallHeader& header, std::span<Value> args) {
-  Value result = CatchErrors([&] { return ValueOrError(TryCall(header, args)); });
+absl::StatusOr<const MethodTable::Entry*> MethodTable::Prepare(const stream::CallHeader& header,
+                                                               std::span<Value> args) {
+  for (Value& arg : args) {
+    ASSIGN_OR_RETURN(arg, context_.gpu.Restore(std::move(arg)));
+  }
+  ASSIGN_OR_RETURN(const Entry* entry, Find(header.signature));
+  if (entry->task != nullptr)
+    context_.execution_order.NoteCall(entry->task->site().task, header.ticket.precedents);
+  return entry;
+}
+
+Value MethodTable::Call(const Entry& entry, std::span<Value> args) {
+  Value result;
+  if (entry.task == nullptr) return result;
+  Announced(*entry.task, [&] { entry.task->Run(/*execution=*/-1, &request_, args, {&result, 1}); });
+  request_.Renew();
+  return result;
+}
+
+Value MethodTable::ForCaller(Value result) const {
+  if (Gpu* gpu = context_.gpu.opened())
+    result = CatchErrors([&] { return ValueOrError(LeaveGpu(*gpu, std::move(result))); });
   if (IsError(result) && context_.gpu_monitor != nullptr) context_.gpu_monitor->CheckAfter(result);
   return result;
 }
 
-absl::StatusOr<Value> MethodTable::TryCall(const stream::CallHeader& header,
-                                           std::span<Value> args) {
-  for (Value& arg : args) {
-    ASSIGN_OR_RETURN(arg, context_.gpu.Restore(std::move(arg)));
-  }
-  ASSIGN_OR_RETURN(Entry * entry, Find(header.signature));
-  if (!entry->task) return Value();
-  context_.execution_order.NoteCall(entry->method, header.ticket.precedents);
-  Value result;
-  StatusPage& status = context_.status;
-  status.SetMethod(entry->method);
-  status.since.store(ReadTick(), std::memory_order_relaxed);
-  status.activity.store({.task = Activity::kCall}, std::memory_order_release);
-  entry->task->Run(/*execution=*/-1, args, {&result, 1});
-  status.activity.store({}, std::memory_order_release);
-  return entry->gpu != nullptr ? LeaveGpu(*entry->gpu, std::move(result)) : result;
-}
-
-absl::StatusOr<MethodTable::Entry*> MethodTable::Find(std::string_view signature) {
+absl::StatusOr<const MethodTable::Entry*> MethodTable::Find(std::string_view signature) {
   GpuBackend* gpu = context_.gpu.opened();
   const auto found = entries_.find(signature);
-  if (found != entries_.end() && found->second->gpu == gpu) [[likely]] {
-    return found->second.get();
+  if (found != entries_.end() && found->second.gpu == gpu) [[likely]] {
+    return &found->second;
   }
   ASSIGN_OR_RETURN(const stream::MethodSignature parsed, stream::MethodSignature::Parse(signature));
-  auto entry = std::make_unique<Entry>(Entry{.method = parsed.method, .gpu = gpu});
+  Entry entry{.gpu = gpu};
   if (!parsed.is_fence) {
     v1::PlannedTask planned;
     planned.set_method(parsed.method);
@@ -54,12 +56,15 @@ absl::StatusOr<MethodTable::Entry*> MethodTable::Find(std::string_view signature
     google::protobuf::Map<int, v1::PlannedValue> values;
     values.try_emplace(0);
     absl::StatusOr<Task> task =
-        Task::Create(planned, values, {entry->method, actor_, context_.node}, *context_.actor, gpu);
+        Task::Create(planned, values, {parsed.method, actor_, context_.node}, *context_.actor, gpu);
     if (!task.ok()) return Within("cannot call " + Quote(actor_), task.status());
-    entry->task = *std::move(task);
+    entry.task = std::make_shared<Task>(*std::move(task));
+    const v1::MethodDef& settings = entry.task->settings();
+    entry.is_queued = context_.RunsConcurrently(entry.task->is_async()) || settings.batch() != 0 ||
+                      settings.latest();
   }
   if (entries_.size() == kMostEntries) entries_.clear();
-  return (entries_[signature] = std::move(entry)).get();
+  return &(entries_[signature] = std::move(entry));
 }
 
 }  // namespace daglane::worker

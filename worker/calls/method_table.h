@@ -1,5 +1,5 @@
-// Runs ordinary calls. A call is a task with one result, which is made when a method is first
-// called with such arguments.
+// The methods that ordinary calls name. A call is a task with one result, which is made when a
+// method is first called with such arguments.
 #pragma once
 
 #include <memory>
@@ -8,6 +8,8 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "transport/stream/call_header.h"
+#include "transport/telemetry/shared_counters.h"
+#include "worker/program/request.h"
 #include "worker/program/task.h"
 #include "worker/program/worker_context.h"
 
@@ -15,28 +17,46 @@ namespace daglane::worker {
 
 class MethodTable {
  public:
+  struct Entry {
+    // Null for a fence.
+    std::shared_ptr<Task> task;
+    // The task's. The worker opens its GPU when something first needs that.
+    GpuBackend* gpu = nullptr;
+    // Its calls wait in the CallQueue, since they are batched, superseded or run concurrently.
+    bool is_queued = false;
+  };
+
   MethodTable(WorkerContext& context, std::string actor)
       : context_(context), actor_(std::move(actor)) {}
 
-  // Consumes `args`. The result may view the actor's memory, and has no tensor on a GPU.
-  Value Call(const stream::CallHeader& header, std::span<Value> args);
+  // Puts a call's arguments on the device that they left, and finds its method. The entry is valid
+  // until the next call of this.
+  absl::StatusOr<const Entry*> Prepare(const stream::CallHeader& header, std::span<Value> args);
+
+  // Runs a call that is not queued, and consumes `args`.
+  Value Call(const Entry& entry, std::span<Value> args);
+
+  // Calls `run`, and meanwhile has the worker's status say that it is in that method.
+  template <class Run>
+  void Announced(const Task& task, const Run& run) const {
+    StatusPage& status = context_.status;
+    status.SetMethod(task.site().task);
+    status.since.store(ReadTick(), std::memory_order_relaxed);
+    status.activity.store({.task = Activity::kCall}, std::memory_order_release);
+    run();
+    status.activity.store({}, std::memory_order_release);
+  }
+
+  // What to send for a result. It may view the actor's memory, and has no tensor on a GPU.
+  Value ForCaller(Value result) const;
 
  private:
-  struct Entry {
-    // The task views this.
-    std::string method;
-    // A fence has none.
-    std::optional<Task> task;
-    // The task's. The worker opens its GPU when something first needs that.
-    GpuBackend* gpu = nullptr;
-  };
-
-  absl::StatusOr<Value> TryCall(const stream::CallHeader& header, std::span<Value> args);
-  absl::StatusOr<Entry*> Find(std::string_view signature);
+  absl::StatusOr<const Entry*> Find(std::string_view signature);
 
   WorkerContext& context_;
   const std::string actor_;
-  absl::flat_hash_map<std::string, std::unique_ptr<Entry>> entries_;
+  absl::flat_hash_map<std::string, Entry> entries_;
+  Request request_;
 };
 
 }  // namespace daglane::worker

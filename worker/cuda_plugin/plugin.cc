@@ -1,4 +1,6 @@
 // libdaglane_cuda.so: everything that needs CUDA, behind one interface.
+#include <mutex>
+
 #include "transport/cuda/memory.h"
 #include "transport/cuda/stager.h"
 #include "transport/cuda_ipc/channel.h"
@@ -27,7 +29,10 @@ class CudaBackend final : public GpuBackend {
   }
 
   absl::StatusOr<Tensor> CopyToGpu(const Tensor& from) override {
-    if (!from.on_gpu()) return stager_.Upload(from);
+    if (!from.on_gpu()) {
+      const std::scoped_lock lock(stager_mutex_);
+      return stager_.Upload(from);
+    }
     ASSIGN_OR_RETURN(Tensor copy, Allocate(from.dtype(), from.shape()));
     RETURN_IF_ERROR(Overwrite(copy, from));
     return copy;
@@ -45,6 +50,7 @@ class CudaBackend final : public GpuBackend {
   }
 
   absl::Status CopyToHost(const Tensor& from, void* out) override {
+    const std::scoped_lock lock(stager_mutex_);
     return stager_.Download(from, out);
   }
 
@@ -78,6 +84,8 @@ class CudaBackend final : public GpuBackend {
   absl::Status Prepare(Op op) override { return launcher_.Prepare(op); }
 
  private:
+  // A concurrent actor's methods copy from several threads.
+  std::mutex stager_mutex_;
   cuda::Stager stager_;
   cuda::LibraryFolders library_folders_;
   Launcher launcher_;

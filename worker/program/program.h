@@ -1,15 +1,15 @@
-// An actor's part of one graph, as a cursor that stops where it would have to wait.
+// An actor's part of one graph: what its two kinds share.
+//
+// A SequentialProgram takes one execution at a time through a fixed list of steps, and is the
+// faster. A DataflowProgram chooses among the executions that wait for each task.
 #pragma once
 
-#include <deque>
 #include <memory>
 #include <span>
 #include <vector>
 
-#include "core/value/object_pool.h"
 #include "daglane/internal/control.pb.h"
 #include "transport/setup/open_endpoints.h"
-#include "worker/ops/fused_elementwise.h"
 #include "worker/program/communicators.h"
 #include "worker/program/program_counters.h"
 #include "worker/program/task.h"
@@ -18,12 +18,13 @@ namespace daglane::worker {
 
 class Program {
  public:
+  Program(const Program&) = delete;
+  Program& operator=(const Program&) = delete;
+  virtual ~Program();
+
   // Finds the methods, loads the constants and opens the channels. A fault in the graph is reported
   // as BadGraph describes.
-  static absl::StatusOr<std::unique_ptr<Program>> Create(internal::Install install,
-                                                         std::vector<UniqueFd> fds,
-                                                         WorkerContext& context);
-  ~Program();
+  absl::Status Open(std::vector<UniqueFd> fds);
 
   // The answer to Install, and the command that follows it.
   absl::StatusOr<Value> Invite() {
@@ -35,113 +36,66 @@ class Program {
   // Those that Runnable reads.
   std::span<const int> sockets() const { return endpoints_.sockets; }
 
+  // Fails if the ranks of the two could wait for each other on this actor.
+  absl::Status CheckCanShareActor(const Program& other) const;
+
   // Whether Advance would get anywhere.
   bool Runnable() const { return HasWork(ExecutionOrder::Yield::kToOlderWork); }
 
   // Whether it may become runnable with no ring, because a GPU has got further.
-  bool AwaitsGpu() const { return cursor_ < steps_.size() && steps_[cursor_].awaits_gpu; }
+  virtual bool AwaitsGpu() const = 0;
 
-  // Takes steps until it must wait, or until it finishes an execution and so gives other graphs
-  // their turn.
-  void Advance();
+  // Does some work, and then gives other graphs their turn.
+  virtual void Advance() = 0;
 
- private:
-  // Values wait in registers between the steps that make and use them.
-  struct Operand {
-    uint32_t reg = 0;
-    // Nothing later needs the value, so this step may take it and leave the register empty.
-    bool last = false;
-  };
-
-  // Exactly one of the first three pointers is set. A partition is a step for each of its tasks,
-  // with nothing between them.
-  struct Step {
-    ChannelReader* reader = nullptr;
-    ChannelWriter* writer = nullptr;
-    Task* task = nullptr;
-    // It can do the work of this step and the next few.
-    FusedElementwise* chain = nullptr;
-    // The reader only asks for the value. A later step reads it.
-    bool prefetch = false;
-    bool awaits_gpu = false;
-    // What a reader fills or a writer sends; for a task, the first of its consecutive results.
-    Operand value;
-    std::vector<Operand> args;
-    uint32_t num_results = 0;
-    // For a task, its position in the plan; for a writer, that of the task that made the value.
-    int32_t planned_task = 0;
-    ChannelProbe probe;
-  };
-
-  // What it is waiting for.
-  enum class Wait : uint8_t {
-    // The step at the cursor.
-    kStep,
-    // The precedents of its ticket.
-    kTurn,
-    // It has ranks but no step, and joins as soon as it is introduced. It then waits for ever.
-    kIntroduction,
-  };
-
-  class Builder;
-
+ protected:
   Program(internal::Install install, WorkerContext& context)
       : install_(std::move(install)), context_(context) {}
+
+  // It is called once the channels are open.
+  virtual absl::Status Build() = 0;
+  virtual bool HasWork(ExecutionOrder::Yield yield) const = 0;
+
+  // For Build. `index` is a position in the plan.
+  absl::StatusOr<Task> CreateTask(int index) const;
+  // Calls `place` with the position in the plan and the value of each, and keeps none.
+  absl::Status LoadConstants(absl::FunctionRef<absl::Status(int, const Value&)> place);
+  // Whether the task takes its constants on the GPU.
+  bool RunsOnGpu(const v1::PlannedTask& task) const;
+  // A constant as a task takes it.
+  absl::StatusOr<Value> PlacedConstant(const Value& loaded, bool on_gpu) const;
 
   TaskSite SiteOf(int32_t task) const {
     return {install_.tasks().at(task).name(), install_.actor(), context_.node};
   }
-  Value Fetch(Operand operand) {
-    return operand.last ? std::move(registers_[operand.reg]) : registers_[operand.reg];
-  }
-  bool HasWork(ExecutionOrder::Yield yield) const {
-    if (wait_ != Wait::kStep) [[unlikely]] {
-      return wait_ == Wait::kTurn ? context_.execution_order.Allows(precedents_, yield)
-                                  : communicators_->introduced() && !progress_.has_joined;
-    }
-    const Step& step = steps_[cursor_];
-    if (step.reader != nullptr) return CanReceive(step);
-    return step.writer != nullptr ? CanSend(step) : step.task->group()->AllArrived();
-  }
-  // The first start signal of a graph with communicators is not an execution's. It gives the ranks
-  // their turn to join, since that waits for peers as any transfer does.
-  void JoinInTurn();
-  // Takes the ticket from a value that has one, and returns its number.
-  uint64_t AcceptTicket(Value& value);
-  // Says whether the precedents allow the next step, and notes if not.
-  bool IsMyTurn();
-  void ForgetTicket();
-  // False if it must wait.
-  bool Take(const Step& step);
-  static bool CanReceive(const Step& step) {
-    return step.prefetch ? step.reader->Prefetchable() : step.reader->Readable();
-  }
   // What an abort makes tasks return would reach the client before the reason for the abort.
-  bool CanSend(const Step& step) const {
-    return step.writer->Writable() && (communicators_ == nullptr || !communicators_->aborted());
+  bool CanSend(ChannelWriter& writer) const {
+    return writer.Writable() && (communicators_ == nullptr || !communicators_->aborted());
   }
-  // Whether the current execution has been cancelled, or has passed its deadline.
-  bool IsOverdue() const {
+  // Requires CanSend. If there is no memory for the value, the failure of `task` is sent.
+  void Send(ChannelWriter& writer, Value&& value, const Value& ticket, int32_t task) const {
+    const absl::Status sent = WriteWithTicket(writer, std::move(value), ticket);
+    if (!sent.ok()) [[unlikely]] {
+      SendFailure(writer, sent, ticket, task);
+    }
+  }
+
+  // Whether the execution has been cancelled, or has passed its deadline.
+  bool IsOverdue(uint64_t execution) const {
     const std::optional<int64_t> deadline =
-        endpoints_.recorder->shared_counters().DeadlineOf(execution_);
+        endpoints_.recorder->shared_counters().DeadlineOf(execution);
     return deadline && *deadline <= ReadClock();
   }
+  // Makes the execution overdue if the actor has given up on calls that it had to follow.
+  void SkipIfCallsAreMissing(uint64_t execution, const Precedents& precedents) const;
   // The error for a task that is skipped on that account.
-  Value SkippedError(const Step& step) const;
-  // For a task in a meeting: says that this rank has come, and whether all have.
-  bool ArriveAtGroup(const Step& step);
-  void Run(const Step& step);
-  // Says whether it has run the chain that starts at the cursor.
-  bool RunChain();
-  void Send(const Step& step);
-  // A result may view the actor's own memory, which its next call can change. That call may come
-  // before the result is sent: while the program waits, or where the send is through a
-  // communicator.
-  void SettleResults() {
-    if (!unsettled_.empty()) Settle(std::exchange(unsettled_, {}));
-  }
-  void Settle(std::span<Value> results) const;
+  Value OverdueError(uint64_t execution, int32_t task) const;
 
+  // Takes the precedents that concern this actor out of a ticket, and leaves those for later
+  // actors.
+  void TakePrecedents(Ticket& ticket, Precedents& mine) const;
+
+  // NOLINTBEGIN(misc-non-private-member-variables-in-classes)
   internal::Install install_;
   WorkerContext& context_;
   // Each is null unless the actor has one.
@@ -149,25 +103,12 @@ class Program {
   std::unique_ptr<Communicators> communicators_;
   Endpoints endpoints_;
   std::unique_ptr<ProgramCounters> counters_;
-  std::vector<Task> tasks_;
-  std::deque<FusedElementwise> chains_;
-  Reservation temporaries_;
-  std::vector<Step> steps_;
-  std::vector<Value> registers_;
-  // The registers of results that nothing reads.
-  std::vector<uint32_t> unread_;
-  std::vector<Value> args_;
-  // The latest task's results, of which those that have been sent are null.
-  std::span<Value> unsettled_;
-  size_t cursor_ = 0;
-  int64_t execution_ = 0;
-  Wait wait_ = Wait::kStep;
   ExecutionOrder::Progress progress_;
-  // Every value of an execution brings the same ticket, less what earlier actors have obeyed. These
-  // are the first one's precedents for this actor, and its rest, which goes on with the results.
-  bool has_ticket_ = false;
-  Precedents precedents_;
-  Value ticket_to_forward_;
+  // NOLINTEND(misc-non-private-member-variables-in-classes)
+
+ private:
+  void SendFailure(ChannelWriter& writer, const absl::Status& cause, const Value& ticket,
+                   int32_t task) const;
 };
 
 }  // namespace daglane::worker

@@ -17,7 +17,7 @@ class ProgramCounters {
   void BeginTask(int32_t task) {
     if (process_counters_ != nullptr) {
       Charge();
-      is_busy_ = true;
+      is_busy_ = is_in_task_ = true;
       status_.since.store(tick_, std::memory_order_relaxed);
       if (!std::exchange(has_begun_, true)) is_timed_ = recorder_.IsDue(tick_);
       if (is_timed_) worked_ -= ReadClock();
@@ -27,7 +27,20 @@ class ProgramCounters {
 
   void EndTask() {
     status_.activity.store({}, std::memory_order_relaxed);
+    is_in_task_ = false;
     if (is_timed_) worked_ += ReadClock();
+  }
+
+  void CountBatch(size_t size) {
+    if (process_counters_ == nullptr) return;
+    process_counters_->batches.add(1);
+    process_counters_->batched.add(size);
+  }
+
+  void CountSkip(int32_t task, uint64_t execution) {
+    if (process_counters_ == nullptr) return;
+    process_counters_->skipped.add(1);
+    recorder_.EndStep({Position::Kind::kSkip, task}, execution, recorder_.BeginStep());
   }
 
   // The program has come to a step that it cannot take yet.
@@ -42,9 +55,11 @@ class ProgramCounters {
   // `first` is the step with which the next one starts.
   void FinishExecution(Position first) {
     if (process_counters_ == nullptr) return;
+    process_counters_->finished.add(1);
+    // One that has skipped the task that is running has taken no time.
+    if (is_in_task_) return;
     if (std::exchange(is_timed_, false)) process_counters_->times.Add(std::exchange(worked_, 0));
     has_begun_ = false;
-    process_counters_->finished.add(1);
     Stop(first);
   }
 
@@ -61,6 +76,7 @@ class ProgramCounters {
   uint32_t deployment_;
   int64_t tick_ = 0;
   bool is_busy_ = false;
+  bool is_in_task_ = false;
   // These are for the current execution.
   bool has_begun_ = false;
   bool is_timed_ = false;

@@ -1,6 +1,7 @@
 // What a worker's programs share. It outlives them.
 #pragma once
 
+#include <set>
 #include <string>
 
 #include "transport/ipc/waiter.h"
@@ -10,16 +11,26 @@
 #include "worker/control/gpu_monitor.h"
 #include "worker/control/status_page.h"
 #include "worker/program/execution_order.h"
+#include "worker/program/job_runner.h"
 
 namespace daglane::worker {
 
 struct WorkerContext {
+  // Whether `runner` runs such a method.
+  bool RunsConcurrently(bool is_async) const {
+    return runner != nullptr && (is_async || runner->takes_plain_methods());
+  }
+
   std::string node;
   LazyGpuBackend gpu;
   // Null if the actor has no GPU.
   std::unique_ptr<GpuMonitor> gpu_monitor;
   std::unique_ptr<Actor> actor;
+  // Null unless its methods run concurrently.
+  std::unique_ptr<JobRunner> runner;
   ExecutionOrder execution_order;
+  // When to look for work though nobody has rung, because the wait for a batch is over.
+  std::set<Deadline> alarms;
   Waiter waiter;
   StatusPage& status;
   CommandQueue& commands;

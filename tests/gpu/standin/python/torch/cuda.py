@@ -9,10 +9,18 @@ NON_BLOCKING, DISABLE_TIMING, NOT_READY = 1, 2, 600
 
 
 @functools.cache
-def _driver():
+def _open():
     driver, context = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p()
     assert driver.cuInit(0) == driver.cuDevicePrimaryCtxRetain(ctypes.byref(context), 0) == 0
-    driver.cuCtxSetCurrent(context)
+    return driver, context
+
+
+def _driver():
+    """As CUDA's runtime does, it gives each thread the primary context at its first call."""
+    (driver, context), current = _open(), ctypes.c_void_p()
+    driver.cuCtxGetCurrent(ctypes.byref(current))
+    if not current:
+        driver.cuCtxSetCurrent(context)
     return driver
 
 
@@ -81,7 +89,7 @@ class Block:
 
 
 def is_initialized():
-    return _driver.cache_info().currsize != 0
+    return _open.cache_info().currsize != 0
 
 
 def default_stream(_ordinal=0):

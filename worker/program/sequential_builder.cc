@@ -1,36 +1,21 @@
-#include "worker/program/program_builder.h"
+#include "worker/program/sequential_builder.h"
 
 #include <ranges>
 
 #include "core/base/status.h"
 #include "core/base/text.h"
-#include "core/tensor_file/tensor_file.h"
 #include "core/value/proto_codec.h"
-#include "core/value/python_type_tag.h"
-#include "transport/gpu_staging.h"
 
 namespace daglane::worker {
-namespace {
 
-absl::StatusOr<Value> LoadConstant(const v1::ConstantDef& constant, const v1::PlannedValue& value) {
-  std::vector<Cut> cuts(value.cuts_size());
-  std::ranges::transform(value.cuts(), cuts.begin(), Cut::From<v1::Cut>);
-  if (constant.has_file()) return LoadTensorFile(constant.file(), constant.key(), cuts);
-  ASSIGN_OR_RETURN(Value whole, LiteralValue(constant));
-  if (cuts.empty()) return whole;
-  ASSIGN_OR_RETURN(Value part, CutTensor(whole.AsTensor(), cuts));
-  return WithPythonType(std::move(part), PythonTypeOf(whole));
-}
-
-}  // namespace
-
-Program::Builder::Builder(Program& program) : program_(program), install_(program.install_) {
+SequentialProgram::Builder::Builder(SequentialProgram& program)
+    : program_(program), install_(program.install_) {
   for (const internal::Wiring::Endpoint& endpoint : install_.wiring().endpoints()) {
     transports_[endpoint.channel()] = endpoint.transport();
   }
 }
 
-absl::Status Program::Builder::Build() {
+absl::Status SequentialProgram::Builder::Build() {
   // Steps point into this, so it must never move.
   program_.tasks_.reserve(install_.tasks_size());
   for (const v1::Step& planned : install_.program().steps()) {
@@ -43,7 +28,8 @@ absl::Status Program::Builder::Build() {
     }
   }
   program_.registers_.resize(registers_.size());
-  RETURN_IF_ERROR(LoadConstants());
+  RETURN_IF_ERROR(program_.LoadConstants(
+      [this](int value, const Value& loaded) { return PlaceConstant(value, loaded); }));
   MarkLastUses();
   FormChains();
   RETURN_IF_ERROR(ReserveTemporaries());
@@ -52,7 +38,7 @@ absl::Status Program::Builder::Build() {
 
 // A value whose tensors travel apart takes two steps: one asks for it, and one reads it. Over NCCL,
 // the second is put off until the value's first use, so the tasks before that overlap the transfer.
-void Program::Builder::AddReceive(int channel) {
+void SequentialProgram::Builder::AddReceive(int channel) {
   const int value = install_.channel_values().at(channel);
   const v1::Transport transport = transports_.at(channel);
   Step step{.reader = program_.endpoints_.readers.at(channel).get(),
@@ -69,7 +55,7 @@ void Program::Builder::AddReceive(int channel) {
   }
 }
 
-void Program::Builder::AddSend(int channel) {
+void SequentialProgram::Builder::AddSend(int channel) {
   Step& step = program_.steps_.emplace_back();
   const int value = install_.channel_values().at(channel);
   const Maker& maker = makers_.at(value);
@@ -86,7 +72,7 @@ void Program::Builder::AddSend(int channel) {
   lent_.insert(step.value.reg);
 }
 
-absl::Status Program::Builder::AddRun(int index) {
+absl::Status SequentialProgram::Builder::AddRun(int index) {
   const v1::PlannedTask& planned = install_.tasks().at(index);
   for (const int arg : planned.args()) {
     if (auto read = postponed_.extract(arg)) program_.steps_.push_back(std::move(read.mapped()));
@@ -94,24 +80,11 @@ absl::Status Program::Builder::AddRun(int index) {
       maker->second.task->CountUse(maker->second.result);
   }
   Step& step = program_.steps_.emplace_back();
-  const v1::PlannedValue& first_result = install_.values().at(planned.results(0));
-  absl::StatusOr<Task> task = Task::Create(
-      planned, install_.values(), program_.SiteOf(index), *program_.context_.actor, program_.gpu_,
-      planned.has_meeting()
-          ? program_.communicators_->CollectiveContextOf(planned.meeting(), program_.gpu_)
-          : CollectiveContext());
-  if (!task.ok()) {
-    return BadGraph(ItemPath("tasks", first_result.source()) + (planned.has_fold() ? ".reducer"
-                                                                : planned.has_op() ? ".op"
-                                                                                   : ".method"),
-                    Quote(planned.name()), " cannot run on ", Quote(install_.actor()), ": ",
-                    task.status().message());
-  }
-  step.task = &program_.tasks_.emplace_back(*std::move(task));
+  ASSIGN_OR_RETURN(Task task, program_.CreateTask(index));
+  step.task = &program_.tasks_.emplace_back(std::move(task));
   step.planned_task = index;
   step.probe.position = {Position::Kind::kRun, index};
-  const bool on_gpu = program_.gpu_ != nullptr && planned.has_op() && planned.op() != "identity" &&
-                      !planned.has_fold();
+  const bool on_gpu = program_.RunsOnGpu(planned);
   for (const int arg : planned.args())
     step.args.push_back({RegisterOf(on_gpu && install_.constants().contains(arg) ? ~arg : arg)});
   program_.args_.resize(std::max(program_.args_.size(), step.args.size()));
@@ -124,35 +97,19 @@ absl::Status Program::Builder::AddRun(int index) {
   return absl::OkStatus();
 }
 
-absl::Status Program::Builder::LoadConstants() {
-  // They are not kept twice.
-  const auto constants = std::move(*install_.mutable_constants());
-  for (const auto& [value, constant] : constants) {
-    const absl::StatusOr<Value> loaded = LoadConstant(constant, install_.values().at(value));
-    const absl::Status placed = loaded.ok() ? PlaceConstant(value, *loaded) : loaded.status();
-    if (!placed.ok()) {
-      return BadGraph(ItemPath("constants", install_.values().at(value).source()),
-                      placed.message());
-    }
-  }
-  return absl::OkStatus();
-}
-
-absl::Status Program::Builder::PlaceConstant(int value, const Value& loaded) {
+absl::Status SequentialProgram::Builder::PlaceConstant(int value, const Value& loaded) {
   for (const int key : {value, ~value}) {
     const auto found = registers_.find(key);
     if (found == registers_.end()) continue;
     constants_.push_back(found->second);
     ASSIGN_OR_RETURN(program_.registers_[found->second],
-                     key == ~value && loaded.is_tensor()
-                         ? CopyToGpu(*program_.gpu_, loaded.AsTensor())
-                         : program_.context_.gpu.Restore(loaded));
+                     program_.PlacedConstant(loaded, /*on_gpu=*/key == ~value));
   }
   return absl::OkStatus();
 }
 
 // Going backwards, a register is live from a use up to the step that fills it.
-void Program::Builder::MarkLastUses() {
+void SequentialProgram::Builder::MarkLastUses() {
   std::vector<bool> live(registers_.size());
   for (const uint32_t reg : constants_) live[reg] = true;
   auto use = [&](Operand& operand) {
@@ -172,7 +129,7 @@ void Program::Builder::MarkLastUses() {
 }
 
 // On a GPU each op has a kernel of its own.
-void Program::Builder::FormChains() {
+void SequentialProgram::Builder::FormChains() {
   if (program_.gpu_ != nullptr) return;
   auto starts_anew = [&](const Step& step) {
     return step.task == nullptr || !install_.tasks().at(step.planned_task).chained();
@@ -184,7 +141,7 @@ void Program::Builder::FormChains() {
   }
 }
 
-void Program::Builder::FormChain(std::span<Step> steps) {
+void SequentialProgram::Builder::FormChain(std::span<Step> steps) {
   std::vector<FusedElementwise::Link> links(steps.size());
   absl::flat_hash_set<uint32_t> ending;
   for (size_t i = steps.size(); i-- > 0;) {
@@ -201,9 +158,11 @@ void Program::Builder::FormChain(std::span<Step> steps) {
   steps[0].chain = &program_.chains_.emplace_back(std::move(links));
 }
 
-size_t Program::Builder::TemporaryOf(const Step& step) const {
+size_t SequentialProgram::Builder::TemporaryOf(const Step& step) const {
   const v1::PlannedTask& task = install_.tasks().at(step.planned_task);
-  if (!task.has_op() || task.op() == "identity" || lent_.contains(step.value.reg)) return 0;
+  if (!task.has_op() || task.op() == "identity" || task.op() == "coalesce" ||
+      lent_.contains(step.value.reg))
+    return 0;
   const v1::PlannedValue& result = install_.values().at(task.results(0));
   const ValueType type = TypeFromProto(result);
   const size_t bytes = type.Bytes().value_or(0);
@@ -216,7 +175,7 @@ size_t Program::Builder::TemporaryOf(const Step& step) const {
 }
 
 // The memory of a GPU comes from the driver's pool, which keeps what it has once given.
-absl::Status Program::Builder::ReserveTemporaries() {
+absl::Status SequentialProgram::Builder::ReserveTemporaries() {
   if (program_.gpu_ != nullptr) return absl::OkStatus();
   Reservation& reservation = program_.temporaries_;
   std::vector<size_t> sizes(program_.registers_.size());

@@ -3,13 +3,13 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
-#include "worker/program/program.h"
+#include "worker/program/sequential_program.h"
 
 namespace daglane::worker {
 
-class Program::Builder {
+class SequentialProgram::Builder {
  public:
-  explicit Builder(Program& program);
+  explicit Builder(SequentialProgram& program);
 
   absl::Status Build();
 
@@ -27,7 +27,6 @@ class Program::Builder {
   void AddReceive(int channel);
   void AddSend(int channel);
   absl::Status AddRun(int index);
-  absl::Status LoadConstants();
   absl::Status PlaceConstant(int value, const Value& loaded);
   void MarkLastUses();
   void FormChains();
@@ -36,7 +35,7 @@ class Program::Builder {
   // The size of the object for a step's result, or 0 if it will need none or that is not known.
   size_t TemporaryOf(const Step& step) const;
 
-  Program& program_;
+  SequentialProgram& program_;
   internal::Install& install_;
   // By channel.
   absl::flat_hash_map<int, v1::Transport> transports_;
