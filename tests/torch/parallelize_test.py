@@ -1,6 +1,8 @@
 """daglane.torch.parallelize."""
 
+import asyncio
 import re
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -54,6 +56,70 @@ def test_gpt2_on_a_grid(tmp_path):
     assert len({name.partition("[")[0] for name in linears(parallel.graph.plan)}) == 5 * 4 + 1
     with pytest.raises(ValueError, match=r"use_cache is True, but .* for False"):
         parallel(input_ids=tokens, use_cache=True)
+
+
+@pytest.mark.parametrize("kind", ["distilbert", "gpt2"])
+def test_batch_and_sequence_sizes_vary(tmp_path, kind):
+    torch.manual_seed(0)
+    config = DistilBertConfig(vocab_size=99, dim=32, n_layers=2, n_heads=4, hidden_dim=64)
+    model = small_gpt2(tmp_path) if kind == "gpt2" else DistilBertForSequenceClassification(config)
+    fixed = {"use_cache": False} if kind == "gpt2" else {}
+
+    def batch(count, length):
+        mask = torch.arange(length) < torch.randint(1, length + 1, (count, 1))
+        tokens = torch.randint(99, (count, length))
+        return {"input_ids": tokens, "attention_mask": mask.long(), **fixed}
+
+    sizes = {0: torch.export.Dim("batch"), 1: torch.export.Dim("length", max=12)}
+    dynamic = {"input_ids": sizes, "attention_mask": sizes, **dict.fromkeys(fixed)}
+    parallel = daglane.torch.parallelize(model.eval(), batch(3, 8), 2, dynamic_shapes=dynamic)
+    assert len(linears(parallel.graph.plan)) > 12
+    assert (parallel.config, parallel.dtype) == (model.config, torch.float32)
+    for inputs in (batch(*each) for each in [(3, 8), (3, 9), (1, 12), (7, 2), (1, 1), (2, 5)]):
+        torch.testing.assert_close(
+            parallel(**inputs).logits, model(**inputs).logits, atol=1e-4, rtol=0
+        )
+    with pytest.raises(ValueError, match=r"size\(\)\[1\] <= 12"):
+        parallel(**batch(2, 13))
+    with pytest.raises(ValueError, match="not parallelised for these sizes"):
+        parallel(**batch(2, 5) | {"attention_mask": torch.ones(2, 4).long()})
+
+
+class Parity(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layer = nn.Linear(4, 4)
+
+    def forward(self, x):
+        return self.layer(x) * (1 if x.shape[0] % 2 == 0 else -1), x.shape[0]
+
+
+def test_a_size_that_would_take_another_branch_is_refused():
+    module, dynamic = Parity(), [{0: torch.export.Dim.AUTO}]
+    parallel = daglane.torch.parallelize(module, torch.ones(4, 4), 2, dynamic_shapes=dynamic)
+    x = torch.randn(6, 4)
+    torch.testing.assert_close(parallel(x), module(x))
+    with pytest.raises(ValueError, match="not parallelised for these sizes"):
+        parallel(x[:5])
+    with pytest.raises(ValueError, match=r"float32\[6, 3\], but .* float32\[-1, 4\]"):
+        parallel(x[:, :3])
+
+
+def test_it_stands_in_for_a_module_and_takes_calls_at_once():
+    module, xs = nn.Sequential(nn.Linear(8, 32), nn.Tanh(), nn.Linear(32, 8)), torch.randn(20, 5, 8)
+    parallel = daglane.torch.parallelize(module, xs[0], 2, max_inflight=4)
+    outer = nn.Sequential(parallel, nn.ReLU()).to("cpu").eval()
+    with torch.inference_mode():
+        torch.testing.assert_close(outer(xs[0]), module(xs[0]).relu())
+    with pytest.raises(ValueError, match="for inference only"):
+        outer.train()
+
+    async def gather():
+        return await asyncio.gather(*map(parallel.forward_async, xs))
+
+    with ThreadPoolExecutor(8) as pool:
+        for results in (list(pool.map(parallel, xs)), asyncio.run(gather())):
+            torch.testing.assert_close(torch.stack(results), module(xs))
 
 
 class Mixed(nn.Module):

@@ -13,7 +13,7 @@ from daglane import _core, ops
 from daglane._actors import ActorHandle, remote
 from daglane._mesh import Mesh
 from daglane.dag import Constant, DAGNode, InputNode, MultiOutputNode
-from daglane.torch._export import Exported
+from daglane.torch._export import Exported, sizes_of
 from daglane.torch._host import Host, list_stage
 from daglane.torch._support import FLOATS, Call, as_built_in, role_of
 
@@ -127,7 +127,7 @@ class _Assembler:
         if arg in self._calls:
             return self._values[arg]
         if arg not in self._exported.weights:
-            return self._values[arg].with_type(arg.meta["val"].dtype, arg.meta["val"].shape)
+            return self._values[arg].with_type(arg.meta["val"].dtype, sizes_of(arg))
         if (arg, transpose) not in self._constants:
             name, tensor = self._exported.weights[arg]
             path = os.path.join(self._folder, f"{len(self._constants)}.safetensors")

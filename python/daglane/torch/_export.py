@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import warnings
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -13,9 +14,15 @@ from torch.utils import _pytree as pytree
 from daglane.exceptions import CompileError, InvalidArgumentError
 
 
-def _describe(value: Any) -> str:
+def sizes_of(node: Any) -> list[int]:
+    """The shape of a node's tensor, with -1 for each size that may vary."""
+    return [size if isinstance(size, int) else -1 for size in node.meta["val"].shape]
+
+
+def _describe(value: Any, sizes: Sequence[int] | None = None) -> str:
+    """`sizes` stands in for a tensor's own shape."""
     if isinstance(value, torch.Tensor):
-        return f"a tensor {str(value.dtype).removeprefix('torch.')}{list(value.shape)}"
+        return f"a tensor {str(value.dtype).removeprefix('torch.')}{list(sizes or value.shape)}"
     if value is None or isinstance(value, bool | int | float | str):
         return repr(value)
     return f"a {type(value).__name__}"
@@ -42,16 +49,26 @@ class Signature:
         module: torch.nn.Module,
         args: tuple[Any, ...],
         kwargs: dict[str, Any],
+        inputs: list[Any],
         result: Any,
         outputs: list[Any],
+        guards: Callable[..., None] | None,
     ) -> None:
+        """`guards` takes the leaves of a call, and asserts what their varying sizes must obey."""
         parameters = inspect.signature(module.forward).parameters.values()
         self._positional = [
             each.name for each in parameters if each.kind <= each.POSITIONAL_OR_KEYWORD
         ]
         examples = _leaves(self._positional, args, kwargs)
-        self._expected = {name: _describe(value) for name, value in examples.items()}
-        self._result = result
+        self._sizes = {
+            name: sizes_of(node)
+            for (name, value), node in zip(examples.items(), inputs, strict=True)
+            if isinstance(value, torch.Tensor)
+        }
+        self._expected = {
+            name: _describe(value, self._sizes.get(name)) for name, value in examples.items()
+        }
+        self._result, self._guards = result, guards
         # The graph gives the rest.
         self._literals = {
             index: value
@@ -67,13 +84,29 @@ class Signature:
                 f"but was given ({', '.join(given)})."
             )
         for name, expected in self._expected.items():
-            if (found := _describe(given[name])) != expected:
+            if not self._fits(name, given[name]):
                 raise InvalidArgumentError(
-                    f"{name} is {found}, but the module was parallelised for {expected}. "
-                    "Pad it, or parallelise the module again with this input."
+                    f"{name} is {_describe(given[name])}, but the module was parallelised for "
+                    f"{expected}. Pad it, or parallelise the module again, with this input or with "
+                    "dynamic_shapes."
                 )
-        values = (given[name] for name in self._expected)
+        values = [given[name] for name in self._expected]
+        try:
+            if self._guards is not None:
+                self._guards(*values)
+        except AssertionError as error:
+            raise InvalidArgumentError(
+                f"the module was not parallelised for these sizes. {error}"
+            ) from None
         return [each.detach() if isinstance(each, torch.Tensor) else each for each in values]
+
+    def _fits(self, name: str, value: Any) -> bool:
+        sizes = self._sizes.get(name)
+        if sizes is not None and isinstance(value, torch.Tensor) and value.ndim == len(sizes):
+            pairs = zip(sizes, value.shape, strict=True)
+            masked = [-1 if wanted == -1 else size for wanted, size in pairs]
+            return _describe(value, masked) == self._expected[name]
+        return _describe(value) == self._expected[name]
 
     def unflatten(self, outputs: list[Any]) -> Any:
         for index, value in self._literals.items():
@@ -81,7 +114,10 @@ class Signature:
         return pytree.tree_unflatten(outputs, self._result)
 
 
-def _export(module: torch.nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def _export(
+    module: torch.nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any], dynamic_shapes: Any
+) -> tuple[Any, Callable[..., None] | None]:
+    """The program, and if its sizes may vary, PyTorch's own check of a call's."""
     modes = {each: each.training for each in module.modules()}
     # A tensor that is given twice would be taken for one input.
     args, kwargs = pytree.tree_map_only(torch.Tensor, torch.Tensor.detach, (args, kwargs))
@@ -89,8 +125,10 @@ def _export(module: torch.nn.Module, args: tuple[Any, ...], kwargs: dict[str, An
         with torch.no_grad(), warnings.catch_warnings():
             # PyTorch warns of its own use of what it has deprecated.
             warnings.simplefilter("ignore", FutureWarning)
+            traced = torch.export.export(module.eval(), args, kwargs, dynamic_shapes=dynamic_shapes)
+            guards = None if dynamic_shapes is None else traced.module()._guards_fn
             # With an empty table, this only replaces the ops that write in place.
-            return torch.export.export(module.eval(), args, kwargs).run_decompositions({})
+            return traced.run_decompositions({}), guards
     except Exception as error:
         cause = (str(error).strip() or type(error).__name__).splitlines()[0]
         raise CompileError(
@@ -112,14 +150,18 @@ class Exported:
     """
 
     def __init__(
-        self, module: torch.nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]
+        self,
+        module: torch.nn.Module,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        dynamic_shapes: Any,
     ) -> None:
         if not isinstance(module, torch.nn.Module):
             raise TypeError(f"parallelize takes a torch.nn.Module, not {type(module).__name__}.")
         name = type(module).__name__
         if not all(tensor.is_cpu for tensor in (*module.parameters(), *module.buffers())):
             raise CompileError(f"{name} must be on the CPU. The mesh's actors load it onto GPUs.")
-        program = _export(module, args, kwargs)
+        program, guards = _export(module, args, kwargs, dynamic_shapes)
         for spec in program.graph_signature.output_specs:
             if spec.kind != OutputKind.USER_OUTPUT:
                 raise CompileError(f"{name} writes to {spec.target}, so it is not for inference.")
@@ -137,7 +179,9 @@ class Exported:
         self.outputs = [leaf for leaf in leaves if isinstance(leaf, torch.fx.Node)]
         if not self.outputs:
             raise CompileError(f"{name} returns no tensor.")
-        self.signature = Signature(module, args, kwargs, program.call_spec.out_spec, leaves)
+        self.signature = Signature(
+            module, args, kwargs, self.inputs, program.call_spec.out_spec, leaves, guards
+        )
 
         needed = set(self.outputs)
         for node in reversed(program.graph.nodes):

@@ -8,9 +8,11 @@ from collections.abc import Container
 from typing import Any, NamedTuple
 
 import torch
+from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 
 from daglane import ops
 from daglane._core import Role
+from daglane.torch._export import sizes_of
 
 aten = torch.ops.aten
 
@@ -32,7 +34,11 @@ def _translate(node: Any, weights: Container[Any]) -> Call | None:
     target, args = node.target, node.args
     if node.kwargs not in ({}, {"approximate": "none"}, {"alpha": 1}):
         return None
-    if target is aten.linear.default and args[1].meta["val"].ndim == 2:
+    if (
+        target is aten.linear.default
+        and args[1].meta["val"].ndim == 2
+        and -1 not in sizes_of(args[1])
+    ):
         given = tuple(arg for arg in args if arg is not None)
         return Call(ops.linear, given) if _fits_as_bias(given[2:], node) else None
     if target is aten.addmm.default and args[2] in weights and _fits_as_bias(args[:1], node):
@@ -59,15 +65,16 @@ def _is_held_alike(arg: Any, dtype: Any) -> bool:
 
 
 def _fits_as_bias(bias: tuple[Any, ...], node: Any) -> bool:
-    return all(each.meta["val"].shape == node.meta["val"].shape[-1:] for each in bias)
+    return all(sizes_of(each) == sizes_of(node)[-1:] for each in bias)
 
 
-def _has_fixed_floats(node: Any, dtype: Any) -> bool:
+def _has_floats(node: Any, dtype: Any) -> bool:
+    """Its sizes may depend on those of the inputs, but not on their contents."""
     value = node.meta.get("val")
     return (
         isinstance(value, torch.Tensor)
         and value.dtype == dtype
-        and all(isinstance(size, int) for size in value.shape)
+        and not free_unbacked_symbols(value)
     )
 
 
@@ -79,7 +86,7 @@ def as_built_in(node: Any, weights: Container[Any]) -> Call | None:
     dtype, inputs = getattr(node.meta.get("val"), "dtype", None), node.all_input_nodes
     if (
         dtype not in FLOATS
-        or not all(_has_fixed_floats(each, dtype) for each in (node, *inputs))
+        or not all(_has_floats(each, dtype) for each in (node, *inputs))
         or all(each in weights for each in inputs)
     ):
         return None
