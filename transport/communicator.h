@@ -32,19 +32,16 @@ class Membership {
   virtual void Abort() = 0;
 };
 
-// One that carries edges. It must outlive its senders and receivers.
+// One that carries edges and collectives. It must outlive its senders and receivers.
 class Communicator : public Membership {
  public:
   // These come before Join.
   virtual absl::StatusOr<std::unique_ptr<TensorSender>> OpenSender(Route route) = 0;
   virtual absl::StatusOr<std::unique_ptr<TensorReceiver>> OpenReceiver(Route route) = 0;
-};
 
-class GpuCommunicator : public Communicator {
- public:
   // Runs a collective, less its scale, after the work on the GPU's stream, and waits for this
-  // rank's part to end. The ranks have agreed on it, NCCL lacks nothing for it, and both tensors
-  // are on the GPU and not empty. They overlap only if they are the same.
+  // rank's part to end. The ranks have agreed on it, and neither tensor is empty. They overlap only
+  // if they are the same. For NCCL, both are on the GPU, and it lacks nothing for the collective.
   //
   // A rank that is aborted may pass junk to the others. So `out` is right only if this has
   // succeeded on every rank.

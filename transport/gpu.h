@@ -40,7 +40,7 @@ class Gpu {
   virtual absl::StatusOr<std::unique_ptr<TensorSender>> OpenIpcSender(Route route) = 0;
   virtual absl::StatusOr<std::unique_ptr<TensorReceiver>> OpenIpcReceiver(Route route) = 0;
   // The first call loads NCCL.
-  virtual absl::StatusOr<std::shared_ptr<GpuCommunicator>> MakeNcclRank(int rank, int size) = 0;
+  virtual absl::StatusOr<std::shared_ptr<Communicator>> MakeNcclRank(int rank, int size) = 0;
 };
 
 }  // namespace daglane

@@ -15,6 +15,7 @@
 #include "transport/ipc/waiter.h"
 #include "worker/calls/call_server.h"
 #include "worker/control/command_queue.h"
+#include "worker/control/process_groups.h"
 #include "worker/gpu/nvidia_folders.h"
 #include "worker/program/dataflow_program.h"
 #include "worker/program/sequential_program.h"
@@ -22,6 +23,10 @@
 
 namespace daglane::worker {
 namespace {
+
+// The actors of a mesh are woken together, and the kernel often puts them all on the waker's core,
+// where they then run in turn. So they stay awake across the short stages of other actors.
+constexpr std::chrono::milliseconds kMeshYieldTime(4);
 
 absl::Status PinToCpus(const internal::Construct& request) {
   if (request.def().cpu_ids().empty()) return absl::OkStatus();
@@ -53,6 +58,7 @@ class Worker {
 
   absl::Status Construct(const ActorLoader& load, const internal::Construct& request) {
     RETURN_IF_ERROR(PinToCpus(request));
+    has_code_ = request.def().has_cpp() || request.def().has_python();
     ASSIGN_OR_RETURN(context_.actor, load(request, context_.gpu));
     const int limit = request.def().has_max_concurrency() ? request.def().max_concurrency()
                                                           : context_.actor->DefaultConcurrency();
@@ -140,6 +146,8 @@ class Worker {
       return ToErrorValue(WakeOnSockets());
     }
     if (command.has_install()) {
+      if (!has_code_ && !command.install().ranks().empty())
+        context_.waiter.set_yield_time(kMeshYieldTime);
       ASSIGN_OR_RETURN(std::unique_ptr<Program> program,
                        OpenProgram(std::move(*command.mutable_install()), std::move(received.fds)));
       Program& added = programs_.Add(std::move(program));
@@ -166,6 +174,8 @@ class Worker {
 
   WorkerContext context_;
   CallServer calls_;
+  // Otherwise it runs only built-in ops.
+  bool has_code_ = false;
   uint64_t num_reaps_ = 0;
   RunQueue<Program> programs_;
 };
@@ -193,11 +203,14 @@ absl::Status RunWorker(const ActorLoader& load, std::vector<std::string> python_
   AnnounceOwnActor(command.construct().placement().name());
   ASSIGN_OR_RETURN(const std::shared_ptr<Doorbell> doorbell,
                    Doorbell::Open(first.fds[0], std::move(first.fds[1])));
-  ASSIGN_OR_RETURN(const Mapping status, Mapping::Create(first.fds[2].get(), 0, sizeof(StatusPage),
-                                                         Mapping::Access::kReadWrite));
+  ASSIGN_OR_RETURN(Mapping mapped, Mapping::Create(first.fds[2].get(), 0, sizeof(StatusPage),
+                                                   Mapping::Access::kReadWrite));
+  static const absl::NoDestructor<Mapping> kStatus(std::move(mapped));
   static absl::NoDestructor<CommunicatorWatchdog> watchdog;
   static absl::NoDestructor<CommandQueue> commands(*kLink, doorbell);
   RETURN_IF_ERROR(commands->StartReading(*watchdog));
+  StatusPage& status_page = *reinterpret_cast<StatusPage*>(kStatus->data());
+  ProcessGroups::OfThisProcess().Enable(*commands, status_page);
 
   const v1::Placement& placement = command.construct().placement();
   const bool has_gpu = !placement.gpus().empty();
@@ -213,7 +226,7 @@ absl::Status RunWorker(const ActorLoader& load, std::vector<std::string> python_
                  .gpu = {has_gpu ? placement.gpus(0) : "", std::move(library_folders)},
                  .gpu_monitor = std::move(gpu_monitor),
                  .waiter = Waiter(doorbell),
-                 .status = *reinterpret_cast<StatusPage*>(status.data()),
+                 .status = status_page,
                  .commands = *commands,
                  .watchdog = *watchdog},
                 placement.name());

@@ -24,6 +24,13 @@ inline constexpr int kMaxValues = 1'000'000;
 inline constexpr int kMaxInflight = 4'096;
 // Each rank of a group reads a channel from every other.
 inline constexpr int kMaxGroupSize = 256;
+// The depth of a group's channels. A rank that is busy elsewhere may leave three of another's
+// messages unread: a call that it will not answer, that rank's leaving, and its readiness for the
+// next meeting.
+inline constexpr int kGroupDepth = 4;
+// Their first slots are enough for a small collective. A large one goes in pieces, so its slots
+// grow only so far.
+inline constexpr int64_t kGroupSlotBytes = 8 << 10;
 // The max_concurrency of a class with `async def` methods, unless it says otherwise.
 inline constexpr int kDefaultAsyncConcurrency = 1'000;
 // A request pauses while its reader is this many items behind.

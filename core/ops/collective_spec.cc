@@ -152,8 +152,7 @@ absl::StatusOr<ValueType> Collective::ResultType(const ValueType& input) const {
 
 std::string Collective::NcclLacks(std::optional<DType> dtype) const {
   if (!reduces()) return "";
-  if (reduce == Reduction::kAnd || reduce == Reduction::kOr)
-    return "the reduction " + Quote(NameOf(reduce));
+  if (IsBitwise(reduce)) return "the reduction " + Quote(NameOf(reduce));
   constexpr std::array kReducible = {
       DType::kInt8,   DType::kUInt8,   DType::kInt32,    DType::kUInt32,  DType::kInt64,
       DType::kUInt64, DType::kFloat16, DType::kBFloat16, DType::kFloat32, DType::kFloat64};
@@ -164,11 +163,11 @@ std::string Collective::NcclLacks(std::optional<DType> dtype) const {
 
 absl::Status CheckReduction(Reduction reduce, DType dtype) {
   const Category category = CategoryOf(dtype);
-  const bool possible =
-      reduce == Reduction::kMean                               ? category >= Category::kFloat
-      : reduce == Reduction::kAnd || reduce == Reduction::kOr  ? category <= Category::kInteger
-      : reduce == Reduction::kMin || reduce == Reduction::kMax ? category != Category::kComplex
-                                                               : true;
+  const bool possible = reduce == Reduction::kMean ? category >= Category::kFloat
+                        : IsBitwise(reduce)        ? category <= Category::kInteger
+                        : reduce == Reduction::kMin || reduce == Reduction::kMax
+                            ? category != Category::kComplex
+                            : true;
   return possible ? absl::OkStatus()
                   : BadArgument(Quote(NameOf(reduce)), " is not defined for ", Name(dtype));
 }

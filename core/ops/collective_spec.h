@@ -24,9 +24,11 @@ enum class CollectiveOp : uint8_t {
 inline constexpr std::array<std::string_view, 6> kCollectiveNames = {
     "all_reduce", "all_gather", "reduce_scatter", "all_to_all", "broadcast", "collective_permute"};
 
-enum class Reduction : uint8_t { kSum, kMul, kMin, kMax, kMean, kAnd, kOr };
-inline constexpr std::array<std::string_view, 7> kReductionNames = {"sum",  "mul", "min", "max",
-                                                                    "mean", "and", "or"};
+enum class Reduction : uint8_t { kSum, kMul, kMin, kMax, kMean, kAnd, kOr, kXor };
+inline constexpr std::array<std::string_view, 8> kReductionNames = {"sum",  "mul", "min", "max",
+                                                                    "mean", "and", "or",  "xor"};
+
+constexpr bool IsBitwise(Reduction reduce) { return reduce >= Reduction::kAnd; }
 
 // Case does not matter.
 std::optional<CollectiveOp> FindCollective(std::string_view name);

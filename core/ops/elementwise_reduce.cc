@@ -94,6 +94,10 @@ void CombineTwo(Reduction reduce, const T* a, const T* b, size_t count, T* out) 
   if constexpr (std::is_integral_v<T>) {
     if (reduce == Reduction::kAnd) zip(std::bit_and());
     if (reduce == Reduction::kOr) zip(std::bit_or());
+    if (reduce == Reduction::kXor) zip(std::bit_xor());
+  } else if constexpr (std::is_same_v<T, float>) {
+    // These stand for bools.
+    if (reduce == Reduction::kXor) zip(std::not_equal_to());
   }
   if constexpr (!kIsComplex<T>) {
     // As in NumPy, a NaN wins.
@@ -160,7 +164,7 @@ DType WideType(DType dtype) {
 void Combine(const Combination& how, std::span<const std::byte* const> inputs, size_t count,
              std::byte* out) {
   Combination wide = how;
-  if (how.elements == DType::kBool) {
+  if (how.elements == DType::kBool && how.reduce != Reduction::kXor) {
     const bool any = how.reduce == Reduction::kSum || how.reduce == Reduction::kOr ||
                      how.reduce == Reduction::kMax;
     wide.reduce = any ? Reduction::kMax : Reduction::kMin;

@@ -43,12 +43,27 @@ Async<absl::Status> ServeCalls(Registry& registry, ServerCall& call) {
   co_return absl::OkStatus();
 }
 
+Async<absl::Status> JoinProcessGroup(Registry& registry, ServerCall& call) {
+  std::optional<internal::GroupMessage> message = co_await Receive<internal::GroupMessage>(call);
+  if (call.reach() != Reach::kThisNode || !message || !message->has_join())
+    co_return BadArgument("only a daemon may join a process group, and it must first name a rank.");
+  const Rendezvous::Link link = registry.process_groups().LinkTo(
+      message->join(), [&call](const internal::GroupMessage& reply) { call.Write(reply); });
+  do {
+    link.Send(*message);
+    message = co_await Receive<internal::GroupMessage>(call);
+  } while (message);
+  co_return absl::OkStatus();
+}
+
 }  // namespace
 
 std::vector<RpcHandler> PeerService(ControlDispatcher& dispatcher, Registry& registry) {
   return {dispatcher.Unary(rpc::kSurvey, std::bind_front(Survey, std::ref(registry))),
           dispatcher.Stream(rpc::kRunPart, std::bind_front(RunPart, std::ref(registry))),
-          dispatcher.Stream(rpc::kServeCalls, std::bind_front(ServeCalls, std::ref(registry)))};
+          dispatcher.Stream(rpc::kServeCalls, std::bind_front(ServeCalls, std::ref(registry))),
+          dispatcher.Stream(rpc::kJoinProcessGroup,
+                            std::bind_front(JoinProcessGroup, std::ref(registry)))};
 }
 
 }  // namespace daglane::daemon

@@ -12,5 +12,7 @@ inline constexpr Method<internal::Order, internal::Report> kRunPart{
     "/daglane.internal.Peer/RunPart"};
 inline constexpr Method<internal::CallsRequest, internal::CallsReport> kServeCalls{
     "/daglane.internal.Peer/ServeCalls"};
+inline constexpr Method<internal::GroupMessage, internal::GroupMessage> kJoinProcessGroup{
+    "/daglane.internal.Peer/JoinProcessGroup"};
 
 }  // namespace daglane::rpc

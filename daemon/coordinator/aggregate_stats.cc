@@ -63,6 +63,8 @@ class Reader {
                          std::max(reading->finished(), stats_.finished()) >= stats_.submitted();
     stats.set_activity(is_idle ? Stats::ACTIVITY_IDLE : reading->activity());
     stats.set_doing(is_idle ? "idle" : Doing(*reading));
+    if (!reading->waiting().empty())
+      absl::StrAppend(stats.mutable_doing(), ", whose ", reading->waiting());
     stats.set_seconds(reading->seconds());
   }
 

@@ -10,6 +10,7 @@
 #include "daemon/coordinator/graph_table.h"
 #include "daemon/coordinator/request_gate.h"
 #include "daemon/coordinator/restorer.h"
+#include "daemon/process_group/process_group_table.h"
 
 namespace daglane::daemon {
 
@@ -20,10 +21,12 @@ class Registry {
   using Completion = Future<bool>;
 
   Registry(NodeResources::Options resources, PeerConnections::Options peers, Threads& threads)
-      : resources_(std::move(resources), threads),
+      : resources_(std::move(resources), threads,
+                   [this](JoinRequest request) { process_groups_.Join(std::move(request)); }),
         peers_(name(), std::move(peers), threads.pool()),
         gate_(std::make_shared<RequestGate>(name())),
         calls_(resources_, peers_, gate_),
+        process_groups_(resources_, peers_),
         graphs_(gate_) {}
 
   // From then on, it keeps published graphs and detached actors in that folder. Those that are
@@ -35,6 +38,7 @@ class Registry {
   PeerConnections& peers() { return peers_; }
   const std::shared_ptr<RequestGate>& gate() const { return gate_; }
   CallBroker& calls() { return calls_; }
+  ProcessGroupTable& process_groups() { return process_groups_; }
   internal::Inventory TakeInventory() const;
 
   // `interrupt` asks whoever holds the session to close it.
@@ -129,6 +133,7 @@ class Registry {
   PeerConnections peers_;
   const std::shared_ptr<RequestGate> gate_;
   CallBroker calls_;
+  ProcessGroupTable process_groups_;
   GraphTable graphs_;
   // Both are null without a state folder.
   std::unique_ptr<DurableState> state_;

@@ -92,7 +92,7 @@ class Cutter {
       (*install.mutable_values())[result] = plan_.values(result);
     for (const int arg : task.args()) {
       const v1::PlannedValue& value = plan_.values(arg);
-      if (value.once()) (*install.mutable_values())[arg] = value;
+      if (value.once() || task.op() == "linear") (*install.mutable_values())[arg] = value;
       if (value.origin() != v1::PlannedValue::ORIGIN_CONSTANT || install.constants().contains(arg))
         continue;
       (*install.mutable_values())[arg] = value;

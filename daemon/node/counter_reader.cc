@@ -141,13 +141,14 @@ void CounterReader::ReadActivity(const ProcessCounters& process_counters,
   } else if (is_busy) {
     reading.set_activity(Stats::ACTIVITY_ELSEWHERE);
     reading.set_subject(activity.deployment != 0 ? 1 : 0);
-    if (activity.deployment == 0) reading.set_method(ToUtf8(worker.status().Method()));
+    if (activity.deployment == 0) reading.set_method(ToUtf8(worker.status().method.Get()));
   } else {
     reading.set_activity(waiting.kind == Position::Kind::kRun    ? Stats::ACTIVITY_MEETING
                          : waiting.kind == Position::Kind::kSend ? Stats::ACTIVITY_SENDING
                                                                  : Stats::ACTIVITY_RECEIVING);
     reading.set_subject(waiting.subject);
   }
+  reading.set_waiting(ToUtf8(worker.status().waiting.Get()));
   if (reading.seconds() > 0 && worker.IsStopped()) reading.set_activity(Stats::ACTIVITY_STOPPED);
 }
 

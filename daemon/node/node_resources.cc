@@ -5,7 +5,7 @@
 
 namespace daglane::daemon {
 
-NodeResources::NodeResources(Options options, Threads& threads)
+NodeResources::NodeResources(Options options, Threads& threads, WorkerProcess::JoinHandler on_join)
     : options_(std::move(options)),
       threads_(threads),
       files_(std::make_shared<FileCache>(options_.cache)),
@@ -19,7 +19,8 @@ NodeResources::NodeResources(Options options, Threads& threads)
                    [this](uint32_t deployment, const Value& value) {
                      if (const auto found = parts_.find(deployment); found != parts_.end())
                        found->second.observer->OnNotice(value);
-                   }}) {}
+                   },
+               .on_join = std::move(on_join)}) {}
 
 Async<absl::StatusOr<NodeResources::DeliveryPtr>> NodeResources::BeginDelivery(
     v1::SendFilesRequest manifest) const {

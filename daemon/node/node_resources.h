@@ -41,7 +41,7 @@ class NodeResources {
     std::shared_ptr<ShmBudget> budget;
   };
 
-  NodeResources(Options options, Threads& threads);
+  NodeResources(Options options, Threads& threads, WorkerProcess::JoinHandler on_join);
 
   const v1::Node& node() const { return options_.node; }
   DataListener* data_listener() const { return options_.data_listener.get(); }

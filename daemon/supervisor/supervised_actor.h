@@ -26,6 +26,7 @@ class SupervisedActor {
     const Threads& threads;
     DeathHandler on_death;
     WorkerProcess::NoticeHandler on_notice;
+    WorkerProcess::JoinHandler on_join;
   };
 
   struct Options {

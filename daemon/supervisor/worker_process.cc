@@ -103,6 +103,11 @@ bool WorkerProcess::HandleFrame(Frame frame) {
     EndConnection(notice.finished_connection(), ToErrorValue(absl::UnavailableError(absl::StrCat(
                                                     "actor ", Quote(options_.placement.name()),
                                                     " has lost its connection to this caller."))));
+  } else if (notice.has_join()) {
+    if (frame.fds.size() != 1) return false;
+    notice.mutable_join()->set_actor(options_.placement.name());
+    notice.mutable_join()->set_node(options_.placement.node());
+    options_.on_join({notice.join(), ControlSocket(std::move(frame.fds[0])), death_});
   } else if (notice.fatal_error().empty()) {
     options_.on_notice(notice.deployment(), frame.value);
   } else {
@@ -171,6 +176,7 @@ void WorkerProcess::FailCommands(const Death& death) {
                  .actor = placement.name(),
                  .node = placement.node(),
                  .traceback = death.last_output});
+  death_.Set(death.cause);
   while (!connections_.empty()) EndConnection(connections_.begin()->first, death_error_);
   held_.reset();
   socket_.FinishSending();

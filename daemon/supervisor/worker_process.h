@@ -27,11 +27,20 @@ struct Death {
   bool is_replaced = false;
 };
 
+// A worker's request to join a process group.
+struct JoinRequest {
+  internal::GroupMessage::Join join;
+  ControlSocket socket;
+  // It is set to the cause once the worker has died.
+  Future<std::string> death;
+};
+
 // It belongs to the control loop.
 class WorkerProcess {
  public:
   // Gets each Notice's deployment and value.
   using NoticeHandler = std::function<void(uint32_t deployment, const Value&)>;
+  using JoinHandler = std::function<void(JoinRequest)>;
 
   struct Options {
     v1::Placement placement;
@@ -39,6 +48,7 @@ class WorkerProcess {
     // How long its commands, and so its constructor, are held back.
     Clock::duration delay{};
     NoticeHandler on_notice;
+    JoinHandler on_join;
   };
 
   // Takes what it needs from `launched`.
@@ -112,6 +122,7 @@ class WorkerProcess {
   std::string fatal_error_;
   bool stopping_ = false;
   Value death_error_;
+  Future<std::string> death_;
   std::optional<Timer> kill_timer_;
   AsyncScope scope_;
 };

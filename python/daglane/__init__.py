@@ -14,7 +14,7 @@ import importlib
 import pkgutil
 from typing import Any
 
-from daglane import collective, dag, exceptions, launch, ops
+from daglane import _torch_backend, collective, dag, exceptions, launch, ops
 from daglane._actors import ActorClass, ActorHandle, cpp, get_actor, kill, remote, replicas
 from daglane._communicator import Communicator
 from daglane._context import RuntimeContext, borrow_output, get_runtime_context
@@ -67,6 +67,8 @@ __all__ = [
 
 # Stubs that are generated from the .proto files, wherever they are, can be imported as daglane.v1.
 __path__ = pkgutil.extend_path(__path__, __name__)
+
+_torch_backend.register()
 
 
 def __getattr__(name: str) -> Any:

@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 _REF_TYPES = frozenset((_core.Ref, Part))
 # How many ordinary calls of one generator method, from one handle, are under way at once.
 _OPEN_GENERATOR_CALLS = 256
+# The method that every Python actor has, for `run_in`.
+RUN_FUNCTION = "__daglane_call__"
 
 
 def _fetched(value: object) -> object:
@@ -312,6 +314,11 @@ def _find(
     return ActorHandle(
         _Replicas.of(client) if is_whole else _Replicas([client]), session.address, traits
     )
+
+
+def run_in(actor: ActorHandle, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Makes an ordinary call of `function`, with the actor's own object as its first argument."""
+    return ActorMethod(actor, RUN_FUNCTION, MethodTraits()).remote(function, *args, **kwargs)
 
 
 def get_actor(name: str) -> ActorHandle:

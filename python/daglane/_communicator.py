@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -18,13 +19,23 @@ if TYPE_CHECKING:
 Allocator = Callable[[tuple[int, ...], "torch.dtype"], "torch.Tensor"]
 
 
+class ReduceOp(enum.Enum):
+    """For the `op` of a collective."""
+
+    SUM = "sum"
+    PRODUCT = "mul"
+    MAX = "max"
+    MIN = "min"
+    AVG = "mean"
+
+
 class Communicator(ABC):
     """Carries PyTorch tensors between actors in NCCL's place, over a group that you own.
 
-    Pass one to `with_tensor_transport`. Compiling gives each of its actors a pickled copy. The
-    methods are those of Ray's class, and an object that has them need not inherit from this one.
-    Both ends call `send` and `recv` in one order, with PyTorch's current stream ready, and may
-    block. An exception from either ends the graph with a ChannelError.
+    Pass one to `with_tensor_transport`, or as a collective's `transport`. Compiling gives each of
+    its actors a pickled copy. The methods are those of Ray's class, and an object that has them
+    need not inherit from this one. The ranks make their calls in one order, with PyTorch's current
+    stream ready, and may block. An exception from any call ends the graph with a ChannelError.
     """
 
     @abstractmethod
@@ -57,6 +68,17 @@ class Communicator(ABC):
     def destroy(self) -> None:
         """Called on another thread when the graph ends. It should free a call that is stuck."""
 
+    # Only a communicator that is given to such a collective needs these. Each fills `recv_buf`.
+
+    def allgather(self, send_buf: torch.Tensor, recv_buf: torch.Tensor) -> None:
+        raise NotImplementedError(f"{type(self).__name__} has no allgather()")
+
+    def allreduce(self, send_buf: torch.Tensor, recv_buf: torch.Tensor, op: ReduceOp) -> None:
+        raise NotImplementedError(f"{type(self).__name__} has no allreduce()")
+
+    def reducescatter(self, send_buf: torch.Tensor, recv_buf: torch.Tensor, op: ReduceOp) -> None:
+        raise NotImplementedError(f"{type(self).__name__} has no reducescatter()")
+
     # Daglane calls none of the rest.
 
     def get_world_size(self) -> int:
@@ -76,15 +98,6 @@ class Communicator(ABC):
     @property
     def recv_stream(self) -> Any:
         return None
-
-    def allgather(self, send_buf: torch.Tensor, recv_buf: torch.Tensor) -> None:
-        raise NotImplementedError
-
-    def allreduce(self, send_buf: torch.Tensor, recv_buf: torch.Tensor, op: Any) -> None:
-        raise NotImplementedError
-
-    def reducescatter(self, send_buf: torch.Tensor, recv_buf: torch.Tensor, op: Any) -> None:
-        raise NotImplementedError
 
     @classmethod
     def generate_communicator_id(cls) -> str:
@@ -140,6 +153,14 @@ class Rank:
             raise ValueError(f"recv was asked for {expected}, but returned {found}")
         if got is not out:
             out.copy_(got)
+
+    def run_collective(self, op: str, reduce: str, x: torch.Tensor, out: torch.Tensor) -> None:
+        if op == "all_gather":
+            self._communicator.allgather(x, out)
+        elif op == "all_reduce":
+            self._communicator.allreduce(x, out, ReduceOp(reduce))
+        else:
+            self._communicator.reducescatter(x, out, ReduceOp(reduce))
 
     def destroy(self) -> None:
         if self._initialized:

@@ -2,7 +2,7 @@
 
 import enum
 from collections.abc import Callable, Generator, Sequence
-from typing import Any, NoReturn, final
+from typing import Any, NoReturn, TypeAlias, final
 
 from daglane._requests import Request
 from daglane._waiting import AnyRef
@@ -163,7 +163,8 @@ class Session:
     def find_graph(self, name: str, /) -> Graph: ...
     def create_actor(self, definition: dict[str, Any], detached: bool, /) -> Actor: ...
     def find_actor(self, name: str, /) -> Actor: ...
-    def nodes(self) -> list[tuple[str, str, list[str]]]: ...
+    def nodes(self) -> list[tuple[str, str, list[str], str]]:
+        """Each node's name, host, GPUs and address."""
     def next_log(self) -> str | None:
         """Waits for lines that the session's actors printed. None once it has closed."""
     def close(self) -> None: ...
@@ -181,6 +182,66 @@ def current_execution() -> int: ...
 def find_program(name: str, /) -> str: ...
 def run_collective(op: str, attrs: object, out: object, x: object, /) -> None: ...
 def place_in_group() -> tuple[int, int]: ...
+
+class GroupError(RuntimeError): ...
+
+DTYPE_CODES: dict[str, int]
+COLLECTIVE_CODES: dict[str, int]
+REDUCTION_CODES: dict[str, int]
+# A tensor's address, the code of its dtype, and its shape.
+_Buffer: TypeAlias = tuple[int, int, tuple[int, ...]]
+
+def check_reduction(reduction: int, dtype: int, /) -> None: ...
+
+class Exchange(enum.Enum):
+    BARRIER = 2
+    GATHER = 3
+    SCATTER = 4
+    ALL_GATHER = 5
+    ALL_TO_ALL = 6
+
+@final
+class Turn: ...
+
+@final
+class Transfer:
+    def wait(self, seconds: float | None, /) -> int | None:
+        """The rank at the other end, or None if the time runs out first."""
+
+@final
+class GroupRank:
+    def __init__(self, id: str, node: str, rank: int, size: int, timeout: float, /) -> None: ...
+    def await_open(self, seconds: float, /) -> bool: ...
+    def set_timeout(self, seconds: float, /) -> None: ...
+    def begin(self) -> Turn: ...
+    def run(
+        self,
+        turn: Turn | None,
+        name: str,
+        collective: int,
+        reduction: int,
+        root: int | None,
+        x: _Buffer,
+        out: _Buffer,
+        /,
+    ) -> None: ...
+    def exchange(
+        self,
+        turn: Turn | None,
+        name: str,
+        kind: Exchange,
+        root: int,
+        sends: list[_Buffer | None],
+        receives: list[_Buffer | None],
+        timeout: float | None,
+        /,
+    ) -> None: ...
+    def start_transfer(
+        self, is_send: bool, peer: int | None, tag: int, buffer: _Buffer, /
+    ) -> Transfer: ...
+    def check(self) -> None: ...
+    def leave(self) -> None: ...
+    def abort(self, cause: str, /) -> None: ...
 
 class Role(enum.Enum):
     COMPUTES = 0

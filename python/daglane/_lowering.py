@@ -156,7 +156,7 @@ class Lowered:
             "actor": task.actor and self.actors[task.actor],
             "mesh": task.mesh and self._mesh_name(task.mesh),
             "group": self._group_of(task),
-            **task.callee,
+            **self._lower_callee(task.callee),
             "args": list(map(self._name_of, task.args)),
             "kwargs": {key: self._name_of(value) for key, value in task.kwargs.items()},
             "when": task.when and self._name_of(task.when),
@@ -202,6 +202,15 @@ class Lowered:
             communicator = self._default_communicator
         if communicator is None:
             return hint
+        return {**hint, "communicator": self._communicator_name(communicator)}
+
+    def _lower_callee(self, callee: dict[str, Any]) -> dict[str, Any]:
+        if "communicator" not in callee:
+            return callee
+        name = self._communicator_name(callee["communicator"])
+        return {"op": callee["op"], "attrs": {**callee["attrs"], "communicator": name}}
+
+    def _communicator_name(self, communicator: Communicator) -> str:
         if id(communicator) not in self.communicators:
             members = _communicator.members(communicator)
             self.actors.update({actor: actor._client.name for actor in members})
@@ -210,7 +219,7 @@ class Lowered:
                 "actors": [actor._client.name for actor in members],
                 "pickled": _communicator.dump(communicator),
             }
-        return {**hint, "communicator": self.communicators[id(communicator)]["name"]}
+        return str(self.communicators[id(communicator)]["name"])
 
     def _name_of(self, operand: Value | Packed) -> str:
         if isinstance(operand, Packed):

@@ -135,7 +135,14 @@ def keep_until_shutdown(actor: _core.Actor) -> None:
 
 def nodes() -> list[dict[str, Any]]:
     """The `name`, `host` and `gpus` (UUIDs) of each node that answers. The daemon's is first."""
-    return [{"name": name, "host": host, "gpus": gpus} for name, host, gpus in session().nodes()]
+    listed = session().nodes()
+    return [{"name": name, "host": host, "gpus": gpus} for name, host, gpus, _ in listed]
+
+
+def host_of(node: str) -> str:
+    """The host at which the other nodes reach that one."""
+    addresses = {name: address for name, _, _, address in session().nodes()}
+    return addresses[node].rpartition(":")[0].strip("[]")
 
 
 def is_detached(lifetime: str | None, name: str | None, replace: bool = False) -> bool:

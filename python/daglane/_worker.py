@@ -15,7 +15,7 @@ from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any
 
 from daglane import _context, _core, _requests
-from daglane._actors import ActorClass
+from daglane._actors import RUN_FUNCTION, ActorClass
 from daglane._method_traits import MethodTraits, declared_traits, traits_of
 from daglane._pickling import unpickle
 
@@ -98,7 +98,7 @@ class Host:
         """The bound method and the keywords, both of which stay alive as long as the host."""
         key = name, num_positional, keywords
         if key not in self._methods:
-            method = getattr(self._actor, name, None)
+            method = self._run if name == RUN_FUNCTION else getattr(self._actor, name, None)
             if not callable(method):
                 raise AttributeError(_missing("method", name, dir(self._actor)))
             traits = traits_of(method)
@@ -117,6 +117,9 @@ class Host:
                 method = functools.partial(step, method)
             self._methods[key] = method, keywords
         return self._methods[key]
+
+    def _run(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        return function(self._actor, *args, **kwargs)
 
     # In a request's first step, these two make its generator. Each step takes one item.
 

@@ -11,7 +11,8 @@ import enum
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from daglane import _core
+from daglane import _communicator, _core
+from daglane._communicator import Communicator, ReduceOp
 from daglane._pickling import pickle_whole
 from daglane.dag import DAGNode, TaskNode
 from daglane.exceptions import CompileError
@@ -23,6 +24,7 @@ __all__ = [
     "Collective",
     "Fold",
     "Group",
+    "ReduceOp",
     "Reducer",
     "accumulate",
     "all_gather",
@@ -69,25 +71,31 @@ class Collective:
         self,
         input_nodes: Iterable[DAGNode],
         op: Any = None,
-        transport: str | None = None,
+        transport: str | Communicator | None = None,
         **attrs: Any,
     ) -> list[DAGNode]:
         """Takes a node from each rank's actor, and returns each rank's result, on that actor.
 
         Args:
             op: Ray's spelling of `reduce`.
-            transport: For Ray's sake, it may be "auto", "nccl" or "accelerator". Placement decides.
+            transport: A Communicator of exactly those actors, to run the collective. Otherwise
+                placement decides, though for Ray's sake it may be "auto", "nccl" or "accelerator".
             attrs: Its settings. `groups` lists ranks that act apart from the others.
         """
-        if transport not in (None, "auto", "nccl", "accelerator"):
+        if not isinstance(transport, str | None):
+            _communicator.check(transport, "transport")
+        elif transport not in (None, "auto", "nccl", "accelerator"):
             raise CompileError(
-                f"placement decides how {self._name} runs, so it takes no transport."
+                f"placement decides how {self._name} runs, so it takes no transport but a "
+                "Communicator."
             )
         if op is not None and attrs.setdefault("reduce", op) is not op:
             raise TypeError("reduce is given twice, once as Ray spells it.")
         inputs = _results(self._name, input_nodes)
         settings = {key: _plain(each) for key, each in attrs.items() if each is not None}
-        callee = {"op": self._name, "attrs": settings}
+        callee: dict[str, Any] = {"op": self._name, "attrs": settings}
+        if not isinstance(transport, str | None):
+            callee["communicator"] = transport
         return [*TaskNode.create(None, callee, inputs, {}, len(inputs), is_collective=True)]
 
 

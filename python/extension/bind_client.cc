@@ -105,11 +105,11 @@ class Session {
   // The name, host and GPUs of each that answers.
   auto Nodes() const {
     const v1::Cluster cluster = Remotely([&] { return (*session_)->rpc().GetCluster(); });
-    std::vector<std::tuple<std::string, std::string, std::vector<std::string>>> nodes;
+    std::vector<std::tuple<std::string, std::string, std::vector<std::string>, std::string>> nodes;
     for (const v1::Node& node : cluster.nodes()) {
       if (node.why_unreachable().empty())
         nodes.emplace_back(node.name(), node.host(),
-                           std::vector(node.gpus().begin(), node.gpus().end()));
+                           std::vector(node.gpus().begin(), node.gpus().end()), node.address());
     }
     return nodes;
   }

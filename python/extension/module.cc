@@ -1,6 +1,7 @@
 // The entry point of daglane._core.
 #include "python/extension/bind_client.h"
 #include "python/extension/bind_execute.h"
+#include "python/extension/bind_process_group.h"
 #include "python/extension/bind_stream.h"
 #include "python/extension/name_bindings.h"
 #include "python/extension/python_actor.h"
@@ -15,4 +16,5 @@ NB_MODULE(_core, module) {
   daglane::python::BindStream(module);
   daglane::python::BindClient(module);
   daglane::python::BindWorker(module);
+  daglane::python::BindProcessGroup(module);
 }

@@ -18,6 +18,7 @@
 #include "python/extension/result_allocator.h"
 #include "python/extension/value_conversion.h"
 #include "worker/control/command_queue.h"
+#include "worker/program/task.h"
 #include "worker/worker_loop.h"
 
 namespace daglane::python {
@@ -281,6 +282,12 @@ void RunCollective(const char* op, nb::handle attrs, nb::handle output, nb::hand
 }
 
 }  // namespace
+
+group::ExecutionId CurrentExecutionId() {
+  if (current_call == nullptr) return 0;
+  return group::ExecutionIdOf(static_cast<const worker::Task*>(current_call->worker)->deployment(),
+                              current_call->execution);
+}
 
 void BindWorker(nb::module_& module) {
   module.def("run_worker", [](nb::handle make_host, std::vector<std::string> python_paths) {

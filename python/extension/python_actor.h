@@ -2,9 +2,13 @@
 #pragma once
 
 #include <nanobind/nanobind.h>
+#include "transport/process_group/raise_log.h"
 
 namespace daglane::python {
 
 void BindWorker(nanobind::module_& module);
+
+// That of the graph's task that this thread is in, if any.
+group::ExecutionId CurrentExecutionId();
 
 }  // namespace daglane::python

@@ -35,6 +35,20 @@ class SuppliedRank final : public Communicator {
     return Call([](nb::handle rank) { rank.attr("initialize")(); });
   }
 
+  absl::Status RunOut(const Collective& collective, const Tensor& in, const Tensor& out) override {
+    auto for_torch = [](const Tensor& tensor, bool writable) {
+      return WrapTensor(WithPythonType(tensor, PythonType::kTorch).AsTensor(), writable);
+    };
+    RETURN_IF_ERROR(Transfer(absl::OkStatus, [&](nb::handle rank) {
+      rank.attr("run_collective")(ToStr(collective.name()),
+                                  ToStr(kReductionNames[static_cast<size_t>(collective.reduce)]),
+                                  for_torch(in, false), for_torch(out, true));
+    }));
+    // The collective may only have been put on the stream, where an abort would cut it short.
+    if (out.on_gpu()) RETURN_IF_ERROR(gpu_->Synchronize());
+    return Check();
+  }
+
   absl::Status Check() override {
     const std::scoped_lock lock(mutex_);
     return failure_;

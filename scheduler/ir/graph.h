@@ -56,6 +56,8 @@ struct GraphMeeting {
   // Unless they are calls.
   std::optional<Collective> collective;
   v1::Value attrs;
+  // The position in the GraphDef of the communicator that runs the collective, if one is supplied.
+  std::optional<int> communicator;
 };
 
 // A collective has one for each rank, and so has a task on a mesh once it is sharded.
@@ -88,6 +90,8 @@ struct GraphTask {
   // identity too.
   const OpSignature* op = nullptr;
   std::optional<Cut> cut;
+  // For a built-in op, in place of the dtype that its rules give. An identity then converts.
+  std::optional<DType> result_dtype;
   std::optional<int> partition;
   // It shares one pass over memory with the task before it.
   bool chained = false;

@@ -28,17 +28,6 @@ class Communicators {
     return index;
   }
 
-  // The plan's communicator for one of the GraphDef's.
-  int Supply(int source, std::span<const int> actors) {
-    const auto [known, is_new] = supplied_.emplace(source, plan_.communicators_size());
-    if (!is_new) return known->second;
-    v1::Communicator& communicator = *plan_.add_communicators();
-    communicator.set_backend(v1::TRANSPORT_SUPPLIED);
-    communicator.mutable_actors()->Assign(actors.begin(), actors.end());
-    communicator.set_source(source);
-    return known->second;
-  }
-
  private:
   // A communicator, a node and a GPU.
   using RankKey = std::tuple<int, std::string_view, std::string_view>;
@@ -57,10 +46,22 @@ class Communicators {
   v1::Plan& plan_;
   absl::flat_hash_map<RankKey, int> ranks_;
   absl::flat_hash_map<std::pair<int, int>, int> by_pair_;
-  absl::flat_hash_map<int, int> supplied_;
 };
 
 }  // namespace
+
+int SuppliedCommunicator(const ValidatedGraph& graph, int source, v1::Plan& plan) {
+  for (int index = 0; index < plan.communicators_size(); ++index) {
+    const v1::Communicator& known = plan.communicators(index);
+    if (known.backend() == v1::TRANSPORT_SUPPLIED && known.source() == source) return index;
+  }
+  v1::Communicator& communicator = *plan.add_communicators();
+  communicator.set_backend(v1::TRANSPORT_SUPPLIED);
+  communicator.mutable_actors()->Assign(graph.communicators[source].begin(),
+                                        graph.communicators[source].end());
+  communicator.set_source(source);
+  return plan.communicators_size() - 1;
+}
 
 absl::Status AssignChannels(const ValidatedGraph& graph, const Environment& /*environment*/,
                             v1::Plan& plan) {
@@ -85,7 +86,7 @@ absl::Status AssignChannels(const ValidatedGraph& graph, const Environment& /*en
         channel.set_communicator(communicators.Connect(edge.writer(), edge.reader()));
       } else if (edge.transport() == v1::TRANSPORT_SUPPLIED) {
         const int source = *graph.values[edge.value()].communicator;
-        channel.set_communicator(communicators.Supply(source, graph.communicators[source]));
+        channel.set_communicator(SuppliedCommunicator(graph, source, plan));
       }
     }
     plan.mutable_channels(index)->add_readers(edge.reader());

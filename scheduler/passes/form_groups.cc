@@ -16,12 +16,18 @@ namespace {
 
 class Former {
  public:
-  explicit Former(v1::Plan& plan) : plan_(plan) {}
+  Former(const ValidatedGraph& graph, v1::Plan& plan) : graph_(graph), plan_(plan) {}
 
   v1::Meeting Arrange(const GraphMeeting& meeting, std::optional<DType> dtype) {
     const std::vector<int>& actors = meeting.actors;
     v1::Meeting planned;
     planned.set_communicator(GroupOf(actors));
+    if (const std::optional<int> source = meeting.communicator) {
+      planned.set_nccl(SuppliedCommunicator(graph_, *source, plan_));
+      planned.set_reason("It names the communicator " +
+                         Quote(graph_.def->communicators(*source).name()) + ".");
+      return planned;
+    }
     const bool one_node =
         plan_.communicators(planned.communicator()).backend() == v1::TRANSPORT_SHM;
     const std::string_view host =
@@ -96,6 +102,7 @@ class Former {
     return groups_[actors] = group;
   }
 
+  const ValidatedGraph& graph_;
   v1::Plan& plan_;
   std::map<std::vector<int>, int> groups_;
   std::map<std::vector<int>, int> nccl_;
@@ -105,7 +112,7 @@ class Former {
 
 absl::Status FormGroups(const ValidatedGraph& graph, const Environment& /*environment*/,
                         v1::Plan& plan) {
-  Former former(plan);
+  Former former(graph, plan);
   v1::Meeting planned;
   for (int index = 0; index < plan.tasks_size(); ++index) {
     const GraphTask& task = graph.tasks[index];

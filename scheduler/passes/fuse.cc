@@ -47,7 +47,8 @@ struct Skeleton {
 // A promise in a hint is checked before anything reads the value, so it needs the whole value.
 bool CanChain(const ValidatedGraph& graph, const GraphTask& task) {
   const v1::TransportHint* hint = graph.values[task.first_result].hint;
-  return task.op != nullptr && IsElementwise(task.op->op) && task.def->when().empty() &&
+  return task.op != nullptr && IsElementwise(task.op->op) && !task.result_dtype &&
+         task.def->when().empty() &&
          (hint == nullptr || !(hint->static_shape() || hint->direct_return()));
 }
 

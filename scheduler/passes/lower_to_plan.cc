@@ -15,6 +15,7 @@ std::string OpName(const GraphTask& task) {
   if (task.prelude != GraphTask::Prelude::kNone)
     return task.prelude == GraphTask::Prelude::kReady ? "ready" : "choose";
   if (task.cut) return "slice";
+  if (task.result_dtype && task.op->op == Op::kIdentity) return "convert";
   if (IsCoalesce(*task.def)) return "coalesce";
   if (task.op != nullptr) return std::string(task.op->name);
   if (task.collective) return std::string(kCollectiveNames[static_cast<size_t>(*task.collective)]);
@@ -48,6 +49,7 @@ void AddTask(const GraphTask& task, v1::PlannedTask& out) {
     out.set_generator(settings->generator());
   }
   if (task.cut) AddCut(*task.cut, *out.mutable_cut());
+  if (task.result_dtype) out.mutable_attrs()->set_int_value(static_cast<int>(*task.result_dtype));
   out.set_chained(task.chained);
   if (task.fold) *out.mutable_fold() = *task.fold;
   out.mutable_args()->Assign(task.args.begin(), task.args.end());

@@ -42,6 +42,9 @@ absl::Status ResolveTransports(const ValidatedGraph& graph, const Environment& e
 absl::Status AssignChannels(const ValidatedGraph& graph, const Environment& environment,
                             v1::Plan& plan);
 
+// The plan's communicator for one of the GraphDef's, which it adds at first use.
+int SuppliedCommunicator(const ValidatedGraph& graph, int source, v1::Plan& plan);
+
 // The communicators and channels of the tasks that meet.
 absl::Status FormGroups(const ValidatedGraph& graph, const Environment& environment,
                         v1::Plan& plan);

@@ -2,6 +2,7 @@
 // slots start large enough for the value if its type is known.
 #include <algorithm>
 
+#include "core/base/limits.h"
 #include "core/value/proto_codec.h"
 #include "core/value/wire_codec.h"
 #include "scheduler/ir/plan_queries.h"
@@ -16,12 +17,6 @@ constexpr int64_t kChannelBytes = 256 << 20;
 
 // A slot on a GPU costs at least a 2 MiB page of scarce memory.
 constexpr int64_t kDeepestOnGpu = 8;
-
-// A rank that is busy elsewhere may leave three of another's messages unread: a call that it will
-// not answer, that rank's leaving, and its readiness for the next meeting.
-constexpr int kGroupDepth = 4;
-// Enough for a small collective. A large one goes in pieces, so its slots grow only so far.
-constexpr int64_t kGroupSlotBytes = 8 << 10;
 
 // The client must be able to submit max_inflight executions without waiting. If other graphs may be
 // waiting for this one's turn to end, that must not depend on the client's fetching either. In a

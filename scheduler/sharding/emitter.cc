@@ -101,8 +101,10 @@ class Emitter {
              .type = original.type,
              .cuts = is_weight ? layout.CutsOf(rank, mesh_) : std::vector<Cut>()});
       }
-      if (!layout.is_whole())
-        graph_.values[shards.back()].type = facts.type.LocalType(layout, mesh_);
+      if (layout.is_whole()) continue;
+      ValueType& type = graph_.values[shards.back()].type = facts.type.LocalType(layout, mesh_);
+      // The graph's author sees the parts in a pinned layout, so those keep their dtype.
+      if (layout == facts.pin) type.dtype = facts.type.dtype;
     }
     return shards;
   }
@@ -143,6 +145,9 @@ class Emitter {
                                 rank, results[rank]);
       for (size_t i = 0; i < operation.args.size(); ++i)
         task.args.push_back(shards_.at({operation.args[i], strategy.args[i]})[rank]);
+      const Operand& whole = problem_.variables[operation.result].type;
+      if (task.op != nullptr && whole.LocalDType(strategy.result) != whole.dtype)
+        task.result_dtype = graph_.values[results[rank]].type.dtype;
       if (task.op == nullptr || task.op->op != Op::kLinear) continue;
       // The bias goes into only the first term of a sum.
       for (int axis = 0; axis < kMeshAxes; ++axis) {
@@ -156,8 +161,12 @@ class Emitter {
   // The cost model keeps no slices, so one may be there already.
   void Transfer(int variable, const CommSpec& step) {
     if (shards_.contains({variable, step.to})) return;
-    const Shards& from = shards_.at({variable, step.from});
-    const Shards& to = Declare(variable, step.to);
+    const DType dtype = problem_.variables[variable].type.LocalDType(step.from);
+    const Shards& held = shards_.at({variable, step.from});
+    const Shards& wanted = Declare(variable, step.to);
+    const Shards from = StandInsOf(held, dtype);
+    const Shards to = StandInsOf(wanted, dtype);
+    Convert(held, from);
     for (int rank = 0; rank < mesh_.size(); ++rank) {
       const std::vector<int> group = step.GroupOf(rank, mesh_);
       const auto place = static_cast<int>(std::ranges::find(group, rank) - group.begin());
@@ -168,6 +177,7 @@ class Emitter {
         AddMeeting(*step.collective, AttrsOf(step), group, from, to);
       }
     }
+    Convert(to, wanted);
     v1::Sharding::Transfer& transfer = *report_->add_transfers();
     transfer.set_value(graph_.values[mesh_problem_.values[variable]].name);
     transfer.set_op(step.collective ? kCollectiveNames[static_cast<size_t>(*step.collective)]
@@ -177,6 +187,31 @@ class Emitter {
     transfer.set_bytes(std::llround(step.bytes));
     transfer.set_seconds(step.price.seconds);
     report_->set_seconds(report_->seconds() + step.price.seconds);
+  }
+
+  // New values that are like those but of that dtype, or those themselves if they have it.
+  Shards StandInsOf(Shards shards, DType dtype) {
+    for (int& shard : shards) {
+      const GraphValue& original = graph_.values[shard];
+      if (original.type.dtype == dtype) continue;
+      GraphValue value{.name = absl::StrCat(original.name, " as ", Name(dtype)),
+                       .origin = v1::PlannedValue::ORIGIN_TASK,
+                       .source = task_->source,
+                       .writer = original.writer,
+                       .type = {dtype, original.type.shape}};
+      shard = static_cast<int>(graph_.values.size());
+      graph_.values.push_back(std::move(value));
+    }
+    return shards;
+  }
+
+  void Convert(const Shards& from, const Shards& to) {
+    for (int rank = 0; rank < mesh_.size() && from != to; ++rank) {
+      AddTask({.op = FindOp("identity"),
+               .result_dtype = graph_.values[to[rank]].type.dtype,
+               .args = {from[rank]}},
+              rank, to[rank]);
+    }
   }
 
   void AddMeeting(CollectiveOp op, v1::Value attrs, std::span<const int> group, const Shards& from,

@@ -7,6 +7,7 @@
 #include "absl/strings/str_join.h"
 #include "core/base/status.h"
 #include "core/base/text.h"
+#include "core/value/element_types.h"
 
 namespace daglane::scheduler::sharding {
 namespace {
@@ -67,6 +68,12 @@ std::vector<Cut> ShardingSpec::CutsOf(int rank, const Mesh& mesh) const {
       cuts.push_back({axes[axis], mesh.Coordinate(rank, axis), mesh.sizes[axis]});
   }
   return cuts;
+}
+
+DType Operand::LocalDType(const ShardingSpec& layout) const {
+  const bool has_small_range =
+      CategoryOf(dtype) == Category::kFloat && SizeOf(dtype) < 4 && dtype != DType::kBFloat16;
+  return has_small_range && layout.is_partial() ? DType::kFloat32 : dtype;
 }
 
 double Operand::Elements(const ShardingSpec& layout, const Mesh& mesh) const {

@@ -67,11 +67,14 @@ struct Operand {
   // Of one actor's part, in a layout that divides it.
   double Elements(const ShardingSpec& layout, const Mesh& mesh) const;
   double Bytes(const ShardingSpec& layout, const Mesh& mesh) const {
-    return plain ? 0 : Elements(layout, mesh) * static_cast<double>(SizeOf(dtype));
+    return plain ? 0 : Elements(layout, mesh) * static_cast<double>(SizeOf(LocalDType(layout)));
   }
 
+  // A term of a sum can be far larger than the sum. So the terms of a float that has less range
+  // than float32 are held as float32.
+  DType LocalDType(const ShardingSpec& layout) const;
   ValueType LocalType(const ShardingSpec& layout, const Mesh& mesh) const {
-    return {dtype, layout.LocalShape(shape, mesh), plain};
+    return {LocalDType(layout), layout.LocalShape(shape, mesh), plain};
   }
 
   DType dtype{};

@@ -99,6 +99,22 @@ absl::StatusOr<Groups> ReadGroups(const Value& listed, CollectiveOp op, int num_
   return groups;
 }
 
+// Ray's class has three collectives, and they have no settings but `reduce`.
+absl::Status CheckSupplied(const ValidatedGraph& graph, const GraphMeeting& meeting,
+                           int communicator, const Collective& collective) {
+  const std::string name = Quote(graph.def->communicators(communicator).name());
+  if (!std::ranges::is_permutation(meeting.actors, graph.communicators[communicator]))
+    return BadArgument("its ranks must be exactly the actors of the communicator ", name);
+  if (!collective.reduces() && collective.op != CollectiveOp::kAllGather)
+    return BadArgument("the communicator ", name,
+                       " can run only all_reduce, all_gather and reduce_scatter");
+  if (collective.scale != 1 || collective.split_dim != 0 || collective.join_dim != 0 ||
+      IsBitwise(collective.reduce))
+    return BadArgument("the communicator ", name,
+                       " takes no scale, no dim and no bitwise reduction");
+  return absl::OkStatus();
+}
+
 // Its ranks are the tasks from `first` on.
 absl::Status AddCollective(ValidatedGraph& graph, int first, CollectiveOp op) {
   const v1::TaskDef& def = *graph.tasks[first].def;
@@ -119,6 +135,13 @@ absl::Status AddCollective(ValidatedGraph& graph, int first, CollectiveOp op) {
       absl::StatusOr<Groups> listed = ReadGroups(*read, op, def.args_size());
       if (!listed.ok()) return refuse(listed.status());
       groups = *std::move(listed);
+    } else if (key == "communicator") {
+      const auto& supplied = graph.def->communicators();
+      const auto found =
+          std::ranges::find(supplied, value.string_value(), &v1::CommunicatorDef::name);
+      if (found == supplied.end())
+        return refuse(BadArgument("there is no communicator called ", Quote(value.string_value())));
+      meeting.communicator = static_cast<int>(found - supplied.begin());
     } else {
       entries.Add()->set_key(key);
       *entries.rbegin()->mutable_value() = value;
@@ -132,6 +155,10 @@ absl::Status AddCollective(ValidatedGraph& graph, int first, CollectiveOp op) {
     meeting.collective = *collective;
     for (int& rank : group) rank += first;
     RETURN_IF_ERROR(AddMeeting(graph, group, meeting));
+    if (!meeting.communicator) continue;
+    const absl::Status fits =
+        CheckSupplied(graph, graph.meetings.back(), *meeting.communicator, *collective);
+    if (!fits.ok()) return refuse(fits);
   }
   return absl::OkStatus();
 }

@@ -13,8 +13,8 @@ using Shape = std::array<int64_t, 3>;
 
 constexpr std::array<std::string_view, 6> kOps = {
     "all_reduce", "reduce_scatter", "all_gather", "all_to_all", "broadcast", "collective_permute"};
-constexpr std::array<std::string_view, 7> kReductions = {"sum",  "mul", "min", "max",
-                                                         "mean", "and", "or"};
+constexpr std::array<std::string_view, 8> kReductions = {"sum",  "mul", "min", "max",
+                                                         "mean", "and", "or",  "xor"};
 constexpr int kNumDTypes = 17;
 
 struct Case {
@@ -29,7 +29,7 @@ struct Case {
         (category == Category::kBool || (category == Category::kInteger && scale < 1)))
       return false;
     if (reduce == "mean") return category >= Category::kFloat;
-    if (reduce == "and" || reduce == "or") return category <= Category::kInteger;
+    if (reduce == "and" || reduce == "or" || reduce == "xor") return category <= Category::kInteger;
     return category != Category::kComplex || reduce == "sum" || reduce == "mul";
   }
 
@@ -113,6 +113,7 @@ T Reduced(const Case& spec, const std::vector<T>& elements) {
              : spec.reduce == "max" ? Number(static_cast<double>(std::max(a, b)))
              : spec.reduce == "and" ? Number(static_cast<double>(a & b))
              : spec.reduce == "or"  ? Number(static_cast<double>(a | b))
+             : spec.reduce == "xor" ? Number(static_cast<double>(a ^ b))
                                     : result + next;
   }
   result =

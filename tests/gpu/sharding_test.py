@@ -48,3 +48,21 @@ def test_every_strategy_equals_the_unsharded_layer(shape, tmp_path, monkeypatch)
     ]
     done = programs.daglane("run", path, "--input", f"x={x}", "--repeat=2", "--json")
     assert programs.json_lines(done) == [dict.fromkeys(strategies, expected)] * 2
+
+
+def test_float16_terms_do_not_overflow_where_their_sum_does_not(tmp_path, monkeypatch):
+    monkeypatch.setenv("STANDIN_GPUS", "2")
+    weight = {"value": [[300, 300, -300, -299]], "dtype": "float16", "layout": ["R", "S0"]}
+    path = programs.write_graph(
+        tmp_path,
+        actors=[{"name": f"a{gpu}", **on_gpu(gpu)} for gpu in range(2)],
+        meshes=[{"name": "m", "actors": ["a0", "a1"]}],
+        inputs=[{"name": "x", "dtype": "float16", "shape": [1, 4]}],
+        constants=[{"name": "w", **weight}],
+        tasks=[{"name": "y", "mesh": "m", "op": "linear", "args": ["x", "w"]}],
+        outputs=["y"],
+    )
+    [planned] = json.loads(programs.daglane("plan", path, "--json").stdout)["meshes"]
+    assert planned["choices"][0]["strategy"] == "row"
+    done = programs.daglane("run", path, "--input", f"x={[[300] * 4]}", "--json")
+    assert programs.json_lines(done) == [{"y": [[300]]}]

@@ -1,13 +1,14 @@
 """The wheel beside other Python packages that bring gRPC, Protobuf, Abseil or a C++ runtime."""
 
 import os
+import shutil
 from pathlib import Path
 
 import pytest
 
 from tests.package.outside import BUILDING
 from tests.support.manual import blocks
-from tests.support.programs import run
+from tests.support.programs import ROOT, run
 
 # For each package, a use that reaches its own copies of those libraries, and what that gives.
 USES = {
@@ -123,6 +124,19 @@ def wheel_alone(dist):
 def test_beside_conda_forges_pytorch(wheel_alone, first):
     python, folder = wheel_alone
     check(python, "torch", first, [folder])
+
+
+def test_the_backend_of_torch_distributed_with_pypis_pytorch(beside_pypi):
+    run(beside_pypi / "python", "-m", "pip", "install", "pytest", patience=BUILDING)
+    shutil.copytree(ROOT / "tests/torch", "tests/torch")
+    program = """
+from tests.torch.operations import check_all
+from tests.torch.ranks import on_each, start_ranks
+print(on_each(start_ranks([None, None]), check_all))
+"""
+    variables = {**os.environ, "GLOO_SOCKET_IFNAME": "lo"}
+    done = run(beside_pypi / "python", "-c", program, env=variables, patience=300)
+    assert done.stdout == "[0, 1]\n"
 
 
 def test_beside_the_client_library_for_cpp(beside_pypi, prefix):

@@ -64,6 +64,63 @@ def test_a_bias_is_added_once(size):
     assert graph.execute([1, 2, 3, 4]).get().tolist() == [14, 26]
 
 
+@pytest.mark.parametrize("shape", MESHES)
+def test_float16_terms_do_not_overflow_where_their_sum_does_not(shape):
+    mesh, cut = Mesh(shape), "S0" if len(shape) == 1 else "S01"
+    x = np.full((4, 8), 300, np.float16)
+    weight = np.tile(np.array([300] * 4 + [-300, -300, -300, -299], np.float16), (4, 1))
+    source, bias = like(x), np.arange(4, dtype=np.float16)
+
+    def layer():
+        weights = Constant(weight).with_layout(f"R,{cut}")
+        return ops.linear.bind(source.with_layout(f"R,{cut}"), weights, bias, mesh=mesh)
+
+    outputs = [layer(), layer().with_layout("S0,R"), ops.add.bind(layer(), layer(), mesh=mesh)]
+    graph = MultiOutputNode(outputs).compile()
+    assert {each["strategy"] for each in graph.plan["meshes"][0]["choices"]} & {"row", "row+row"}
+    for result, times in zip(daglane.get(graph.execute(x)), (1, 1, 2), strict=True):
+        assert result.dtype == np.float16
+        assert result.tolist() == [[times * (300 + each) for each in range(4)]] * 4
+
+
+def test_float16_terms_in_a_pinned_layout_keep_their_dtype():
+    x, weight = numbers(2, 4).astype(np.float16), numbers(6, 4).astype(np.float16)
+    layer = ops.linear.bind(like(x), Constant(weight).with_layout("R,S0"), mesh=Mesh(2))
+    pinned = layer.with_layout("R,R,P0")
+    whole, *terms = daglane.get(MultiOutputNode([pinned, *pinned.shards()]).execute(x))
+    assert {each.dtype for each in (whole, *terms)} == {np.dtype(np.float16)}
+    assert np.array_equal(whole, x @ weight.T)
+    assert np.array_equal(sum(terms), whole)
+
+
+@pytest.mark.parametrize("order", [None, "none"])
+def test_weights_that_are_packed_give_the_same_products(order):
+    """The sizes are on both sides of a panel's, a block's and a tile's."""
+    mesh, whole, cases = Mesh(1), InputNode(), []
+    for index, (outer, inner) in enumerate([(63, 5), (64, 1), (130, 513), (192, 1100)]):
+        x, weight = whole[index].with_type("float32", [-1, inner]), numbers(outer, inner)
+        shared = Constant(weight)
+        cases += [
+            (ops.linear.bind(x, weight, numbers(outer), mesh=mesh), index, weight, numbers(outer)),
+            (ops.linear.bind(x, weight.copy(), mesh=mesh), index, weight, 0),
+            # Another op reads this one as it is.
+            (ops.linear.bind(x, shared, mesh=mesh), index, weight, 0),
+            (
+                ops.linear.bind(x, ops.relu.bind(shared, mesh=mesh), mesh=mesh),
+                index,
+                weight.clip(0),
+                0,
+            ),
+        ]
+    graph = MultiOutputNode([case[0] for case in cases]).compile(order=order)
+    for rows in (0, 1, 5, 6, 7, 27):
+        inputs = [numbers(rows, inner) for inner in (5, 1, 513, 1100)]
+        for result, (_, index, weight, bias) in zip(
+            daglane.get(graph.execute(*inputs)), cases, strict=True
+        ):
+            assert np.array_equal(result, inputs[index] @ weight.T + bias)
+
+
 def block(array, layout, shape, rank):
     for axis, place in enumerate(np.unravel_index(rank, shape)):
         for dim, word in enumerate(layout):

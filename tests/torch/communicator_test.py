@@ -7,8 +7,9 @@ import torch
 import torch.distributed as dist
 
 import daglane
+from daglane import collective
 from daglane.dag import InputNode, MultiOutputNode
-from daglane.exceptions import ActorDiedError, ChannelError, CompileError
+from daglane.exceptions import ActorDiedError, ChannelError, CompileError, TaskError
 from tests.support.actors import Probe
 from tests.support.programs import eventually
 
@@ -144,3 +145,46 @@ def test_a_communicators_faults_are_named(group):
         exchange(a, Probe.remote(), Gloo(actors))
     with pytest.raises(TypeError, match="has no destroy"):
         InputNode().with_tensor_transport(object())
+
+
+class Collecting(Gloo):
+    def allreduce(self, send_buf, recv_buf, op):
+        calls.append(f"allreduce {op.name}")
+        dist.all_reduce(recv_buf.copy_(send_buf), getattr(dist.ReduceOp, op.name))
+
+    def allgather(self, send_buf, recv_buf):
+        calls.append("allgather")
+        dist.all_gather_single(recv_buf, send_buf)
+
+    def reducescatter(self, send_buf, recv_buf, op):
+        calls.append(f"reducescatter {op.name}")
+        dist.reduce_scatter_single(recv_buf, send_buf, getattr(dist.ReduceOp, op.name))
+
+
+def test_it_runs_collectives_beside_its_edges(group):
+    a, b = actors = group(2)
+    mine, x = Collecting(actors), InputNode()
+    parts = [a.apply.bind(torch.neg, x[0]), b.echo.bind(x[1])]
+    largest = collective.allreduce.bind(parts, collective.ReduceOp.MAX, transport=mine)
+    gathered = collective.allgather.bind(largest, transport=mine)
+    first, second = collective.reducescatter.bind(gathered, transport=mine)
+    outputs = MultiOutputNode([b.echo.bind(first.with_tensor_transport(mine)), second])
+    with outputs.compile() as graph:
+        with pytest.raises(TaskError, match=r"of float32\[3\] by max, but .* of float32\[2\]"):
+            daglane.get(graph.execute(torch.ones(2), torch.ones(3)))
+        results = daglane.get(graph.execute(torch.tensor([-5.0, 1]), torch.tensor([2.0, 3])))
+        assert [each.tolist() for each in results] == [[10, 6]] * 2
+    used = ["initialize", "allreduce MAX", "allgather", "reducescatter SUM"]
+    assert calls_of(a) == [*used, "send", "destroy"]
+
+    with pytest.raises((TaskError, ChannelError), match=r"Gloo has no allreduce\(\)"):
+        collective.allreduce.bind(parts, transport=Gloo(actors))[0].execute(
+            x := torch.ones(1), x
+        ).get()
+    for make, message in [
+        (lambda: collective.allreduce.bind(parts[:1], transport=mine), "exactly the actors"),
+        (lambda: collective.broadcast.bind(parts, transport=mine), "can run only all_reduce"),
+        (lambda: collective.allreduce.bind(parts, transport=mine, scale=2), "takes no scale"),
+    ]:
+        with pytest.raises(CompileError, match=message):
+            make()[0].compile()

@@ -11,6 +11,7 @@ from transformers import DistilBertConfig, DistilBertForSequenceClassification
 
 import daglane
 from daglane import exceptions
+from daglane._actors import run_in
 from tests.support.programs import eventually, started
 from tests.torch.models import small_gpt2
 
@@ -42,6 +43,17 @@ def test_distilbert_on_two_actors():
     projections = [len(wanted.intersection(each["tasks"])) for each in plan["partitions"]]
     assert [count for count in projections if count] == [3] * 4
     eventually(lambda: not started("worker") and not started("python"))
+
+
+def test_without_a_budget_each_weight_is_held_once():
+    layers = [nn.Embedding(50, 1024), nn.Linear(1024, 1024), nn.Tanh(), nn.Linear(1024, 1024)]
+    module, tokens = nn.Sequential(*layers), torch.randint(50, (256,))
+    with daglane.torch.parallelize(module, tokens, 2) as parallel:
+        torch.testing.assert_close(parallel(tokens), module(tokens), atol=1e-4, rtol=0)
+        held = parallel.graph.plan["meshes"][0]["weight_bytes"]
+        assert held == pytest.approx(linear_bytes(module) / 2, rel=0.01)
+        on_host = run_in(parallel._host, lambda host: [x.shape for x in host._weights.values()])
+        assert on_host.get() == [(50, 1024)]
 
 
 def linears(plan):

@@ -24,6 +24,7 @@ _USE_MESSAGES = (
     "python",
     "scheduler",
     "tools/cli",
+    "transport/process_group",
     "transport/setup",
     "worker",
 )

@@ -26,7 +26,8 @@ Value ActorToValue(const v1::ActorInfo& actor) {
                      {"pid", actor.pid()},
                      {"restarts", actor.restarts()},
                      {"code", actor.code()},
-                     {"failure", actor.failure()}});
+                     {"failure", actor.failure()},
+                     {"waiting", actor.waiting()}});
 }
 
 Value GraphToValue(const v1::GraphInfo& graph) {
@@ -67,7 +68,8 @@ std::string ActorTable(const Actors& actors) {
   for (const v1::ActorInfo& actor : actors) {
     rows.push_back({actor.name(), std::string(StateName(actor.state())), actor.node(),
                     absl::StrCat(actor.pid()), absl::StrCat(actor.restarts()),
-                    actor.code().empty() ? "built-in ops" : actor.code(), actor.failure()});
+                    actor.code().empty() ? "built-in ops" : actor.code(),
+                    actor.failure() + actor.waiting()});
   }
   return FormatTable(rows);
 }

@@ -4,12 +4,18 @@
 // of the right types, and not empty. They may be the same tensor for all_reduce and broadcast.
 #pragma once
 
+#include <functional>
 #include <span>
+#include <vector>
 
 #include "core/ops/collective_spec.h"
 #include "transport/collective/peer_channels.h"
 
 namespace daglane::group {
+
+// Chooses one of the next three. `headers` has each rank's OpHeader. The tensors may be empty.
+absl::Status RunAgreed(PeerChannels& peer_channels, std::span<const Value> headers,
+                       const Collective& collective, const Tensor& in, const Tensor& out);
 
 // For when every rank's elements are at hand already.
 void RunOnInputs(const Collective& collective, int rank, std::span<std::byte* const> inputs,
@@ -24,6 +30,24 @@ absl::Status Move(PeerChannels& peer_channels, const Collective& collective, con
 // with H nodes and L bytes, a node sends (H-1)/H L each way, which is the least possible.
 absl::Status Reduce(PeerChannels& peer_channels, const Collective& collective, const Tensor& in,
                     const Tensor& out);
+
+// Sends each rank a tensor of its own size. `bytes` says how much each rank sends to each, and the
+// other two lists are by the rank at the other end. If `is_shared`, a rank sends all the same
+// tensor.
+struct Exchange {
+  std::vector<std::span<const int64_t>> bytes;
+  std::span<const Value> sends;
+  std::span<const Value> receives;
+  bool is_shared = false;
+};
+absl::Status RunExchange(PeerChannels& peer_channels, const Exchange& exchange);
+
+// Whether two contiguous tensors have any memory in common.
+inline bool Overlap(const Value& a, const Value& b) {
+  const std::less<> before;
+  return before(BytesOf(a), BytesOf(b) + b.raw().word) &&
+         before(BytesOf(b), BytesOf(a) + a.raw().word);
+}
 
 // How much of each block goes in one round. On one node a round stays in the cache; between nodes
 // it is worth a round trip.

@@ -1,7 +1,6 @@
 #include "transport/collective/group.h"
 
 #include <algorithm>
-#include <new>
 
 #include "core/base/status.h"
 #include "core/base/text.h"
@@ -14,8 +13,6 @@ namespace daglane::group {
 namespace {
 
 using Kind = Value::Kind;
-
-constexpr size_t kLongestReason = 1000;
 
 }  // namespace
 
@@ -69,11 +66,11 @@ absl::StatusOr<bool> Group::Agree(const absl::StatusOr<Collective>& mine, const 
   RETURN_IF_ERROR(deserted_);
   if (!mine.ok() && check_) check_(ToErrorValue(mine.status()));
   Value& own = headers_[peer_channels_.rank()];
-  own = mine.ok() ? OpHeader::Make(*mine, in, offers_gpu)
+  own = mine.ok() ? OpHeader::Make(*mine, in, {.offers_gpu = offers_gpu})
                   : Value(ToUtf8(mine.status().message().substr(0, kLongestReason)));
   RETURN_IF_ERROR(peer_channels_.PostToAll(own));
   RETURN_IF_ERROR(ReceiveHeaders());
-  RETURN_IF_ERROR(CompareHeaders());
+  RETURN_IF_ERROR(CompareHeaders(headers_, actors_));
   return std::ranges::all_of(headers_,
                              [](const Value& each) { return OpHeader(each).offers_gpu(); });
 }
@@ -106,28 +103,8 @@ absl::Status Group::ReceiveHeaders() {
   return deserted_.ok() ? refusal : deserted_;
 }
 
-absl::Status Group::CompareHeaders() const {
-  auto match = [&](int a, int b) { return OpHeader(headers_[a]).Matches(OpHeader(headers_[b])); };
-  const int usual = peer_channels_.size() > 2 && !match(0, 1) && match(1, 2) ? 1 : 0;
-  for (int rank = 0; rank < peer_channels_.size(); ++rank) {
-    if (match(rank, usual)) continue;
-    return BadArgument(Who(rank), " calls ", OpHeader(headers_[rank]).ToString(), ", but ",
-                       Who(usual), " calls ", OpHeader(headers_[usual]).ToString());
-  }
-  return absl::OkStatus();
-}
-
-absl::Status Group::RunOut(const Collective& collective, const Tensor& in, const Tensor& out) try {
-  if (in.num_bytes() == 0) return absl::OkStatus();
-  absl::InlinedVector<std::byte*, 16> inputs;
-  for (const Value& header : headers_) inputs.push_back(OpHeader(header).elements());
-  if (std::ranges::count(inputs, nullptr) != 0)
-    return collective.reduces() ? Reduce(peer_channels_, collective, in, out)
-                                : Move(peer_channels_, collective, in, out);
-  RunOnInputs(collective, peer_channels_.rank(), inputs, in, out);
-  return absl::OkStatus();
-} catch (const std::bad_alloc&) {
-  return peer_channels_.Break(absl::ResourceExhaustedError("out of memory"));
+absl::Status Group::RunOut(const Collective& collective, const Tensor& in, const Tensor& out) {
+  return RunAgreed(peer_channels_, headers_, collective, in, out);
 }
 
 absl::Status Group::Confirm() {
@@ -155,8 +132,6 @@ void Group::Leave(const Value& outcome) {
   peer_channels_.PostToAll(std::move(word)).IgnoreError();
 }
 
-std::string Group::Who(int rank) const {
-  return absl::StrCat("rank ", rank, " (actor ", Quote(actors_[rank]), ")");
-}
+std::string Group::Who(int rank) const { return NameOfRank(rank, actors_); }
 
 }  // namespace daglane::group

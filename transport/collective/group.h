@@ -64,7 +64,6 @@ class Group final : public Membership {
 
  private:
   absl::Status ReceiveHeaders();
-  absl::Status CompareHeaders() const;
   std::string Who(int rank) const;
 
   PeerChannels peer_channels_;

@@ -19,8 +19,13 @@ PeerChannels::PeerChannels(int rank, std::vector<int> nodes, Waiter& waiter)
 }
 
 template <class Ready>
-absl::Status PeerChannels::Await(const Ready& ready) {
-  waiter_.Wait([&] { return ready() || broken_; });
+absl::Status PeerChannels::Await(const Ready& ready, int rank) {
+  auto is_over = [&] { return ready() || broken_; };
+  if (wait_ == nullptr) {
+    waiter_.Wait(is_over);
+  } else if (!is_over()) {
+    wait_(is_over, rank);
+  }
   return status();
 }
 
@@ -38,7 +43,7 @@ absl::StatusOr<Tensor> PeerChannels::Blank(int node, size_t bytes) {
 absl::Status PeerChannels::Post(int node, Value message) {
   ChannelWriter* writer = writers_[node];
   if (writer == nullptr) return absl::OkStatus();
-  RETURN_IF_ERROR(Await([&] { return writer->Writable(); }));
+  RETURN_IF_ERROR(Await([&] { return writer->Writable(); }, kAnyReader));
   const absl::Status written = writer->Write(std::move(message));
   return written.ok() ? written : Break(written);
 }
@@ -51,7 +56,7 @@ absl::Status PeerChannels::PostToAll(Value message) {
 }
 
 absl::StatusOr<Value> PeerChannels::Take(int rank) {
-  RETURN_IF_ERROR(Await([&] { return CanTake(rank); }));
+  RETURN_IF_ERROR(Await([&] { return CanTake(rank); }, rank));
   return readers_[rank]->Read();
 }
 

@@ -4,6 +4,7 @@
 #pragma once
 
 #include <atomic>
+#include <functional>
 #include <mutex>
 #include <span>
 #include <vector>
@@ -26,6 +27,12 @@ class PeerChannels {
     readers_ = std::move(readers);
   }
 
+  // Has `wait` do the waiting from now on. It gets the rank that is awaited, or kAnyReader while a
+  // channel is full, and returns once `ready` is true or it has called Break.
+  static constexpr int kAnyReader = -1;
+  using Wait = std::function<void(absl::FunctionRef<bool()> ready, int rank)>;
+  void WaitWith(Wait wait) { wait_ = std::move(wait); }
+
   int rank() const { return rank_; }
   int size() const { return static_cast<int>(nodes_.size()); }
   int num_nodes() const { return static_cast<int>(ranks_on_.size()); }
@@ -37,6 +44,7 @@ class PeerChannels {
 
   // Whether the calls below would not have to wait.
   bool CanPostToAll() const;
+  bool CanPost(int node) const { return writers_[node]->Writable(); }
   bool CanTake(int rank) const { return readers_[rank]->Readable(); }
 
   // A message to fill, which lies in the channel to that node if it can.
@@ -50,16 +58,18 @@ class PeerChannels {
   // Any thread may call these. Break ends every wait, and returns the first such cause.
   absl::Status Break(const absl::Status& cause);
   absl::Status status() const;
+  bool is_broken() const { return broken_; }
 
  private:
   template <class Ready>
-  absl::Status Await(const Ready& ready);
+  absl::Status Await(const Ready& ready, int rank);
 
   const int rank_;
   const std::vector<int> nodes_;
   std::vector<std::vector<int>> ranks_on_;
   std::vector<int> local_ranks_;
   Waiter& waiter_;
+  Wait wait_;
   std::vector<ChannelWriter*> writers_;
   std::vector<ChannelReader*> readers_;
 

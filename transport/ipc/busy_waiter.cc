@@ -17,8 +17,6 @@ using std::chrono_literals::operator""us;
 constexpr int kPollsPerRound = 32;
 // About what a sleep and a wake-up would cost.
 constexpr Clock::duration kSpinTime = 10us;
-// Longer than a gRPC round trip, so that a worker stays awake between a stream's requests.
-constexpr Clock::duration kYieldTime = 200us;
 constexpr int kYieldsPerCheck = 8;
 // A yield that took longer than this gave away a time slice.
 constexpr Clock::duration kCostlyYield = 500us;
@@ -42,7 +40,7 @@ bool BusyWaiter::Wait(Predicate ready, Deadline deadline, bool costly_polls) {
   if (!is_crowded_ &&
       Spin(ready, std::min(deadline, start + kSpinTime), costly_polls ? 1 : kPollsPerRound))
     return true;
-  return start >= no_yield_until_ && KeepYielding(ready, std::min(deadline, start + kYieldTime));
+  return start >= no_yield_until_ && KeepYielding(ready, std::min(deadline, start + yield_time_));
 }
 
 bool BusyWaiter::KeepYielding(Predicate ready, Deadline until) {

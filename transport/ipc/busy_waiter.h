@@ -30,6 +30,9 @@ class BusyWaiter {
     return Clock::now() >= no_yield_until_ && KeepYielding(ready, deadline);
   }
 
+  // How long Wait goes on yielding.
+  void set_yield_time(Clock::duration time) { yield_time_ = time; }
+
   // Whether most of the last few yields let another thread run.
   bool is_crowded() const { return is_crowded_; }
 
@@ -37,6 +40,8 @@ class BusyWaiter {
   bool KeepYielding(Predicate ready, Deadline until);
   void CheckContention();
 
+  // Longer than a gRPC round trip, so that a worker stays awake between a stream's requests.
+  Clock::duration yield_time_ = std::chrono::microseconds(200);
   bool is_crowded_ = false;
   uint32_t yields_ = 0;
   int64_t switches_ = 0;

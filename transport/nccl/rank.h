@@ -32,7 +32,7 @@ inline bool IsUnderWay(ncclResult_t result) {
   return result == ncclSuccess || result == ncclInProgress;
 }
 
-class Rank final : public GpuCommunicator {
+class Rank final : public Communicator {
  public:
   // `api` must outlive it.
   Rank(const Api& api, int rank, int size) : api_(api), rank_(rank), size_(size) {}

@@ -4,6 +4,7 @@
 #include "core/base/text.h"
 #include "transport/gpu_staging.h"
 #include "transport/telemetry/shared_counters.h"
+#include "worker/control/process_groups.h"
 
 namespace daglane::worker {
 namespace {
@@ -57,7 +58,10 @@ absl::StatusOr<const MethodTable::Entry*> MethodTable::Find(std::string_view sig
     values.try_emplace(0);
     absl::StatusOr<Task> task =
         Task::Create(planned, values, {parsed.method, actor_, context_.node}, *context_.actor, gpu);
-    if (!task.ok()) return Within("cannot call " + Quote(actor_), task.status());
+    if (!task.ok()) {
+      ProcessGroups::OfThisProcess().NoteRaise(0, parsed.method, ToErrorValue(task.status()));
+      return Within("cannot call " + Quote(actor_), task.status());
+    }
     entry.task = std::make_shared<Task>(*std::move(task));
     const v1::MethodDef& settings = entry.task->settings();
     entry.is_queued = context_.RunsConcurrently(entry.task->is_async()) || settings.batch() != 0 ||

@@ -40,7 +40,7 @@ class MethodTable {
   template <class Run>
   void Announced(const Task& task, const Run& run) const {
     StatusPage& status = context_.status;
-    status.SetMethod(task.site().task);
+    status.method.Set(task.site().task);
     status.since.store(ReadTick(), std::memory_order_relaxed);
     status.activity.store({.task = Activity::kCall}, std::memory_order_release);
     run();

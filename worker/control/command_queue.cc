@@ -41,6 +41,12 @@ void CommandQueue::NotifyFinished(uint64_t connection) {
   Send(notice.SerializeAsString(), {});
 }
 
+void CommandQueue::NotifyJoin(const internal::GroupMessage::Join& join, int socket) {
+  internal::Notice notice;
+  *notice.mutable_join() = join;
+  Send(notice.SerializeAsString(), {}, {&socket, 1});
+}
+
 void CommandQueue::ExitWithCause(std::string_view cause) {
   internal::Notice notice;
   notice.set_fatal_error(cause);
@@ -48,9 +54,9 @@ void CommandQueue::ExitWithCause(std::string_view cause) {
   KillProcessGroup();
 }
 
-bool CommandQueue::Send(std::string_view message, const Value& value) {
+bool CommandQueue::Send(std::string_view message, const Value& value, std::span<const int> fds) {
   const std::scoped_lock lock(send_mutex_);
-  return link_.Send(message, value).ok();
+  return link_.Send(message, value, fds).ok();
 }
 
 void CommandQueue::ReadCommands(CommunicatorWatchdog& watchdog) {

@@ -49,12 +49,14 @@ class CommandQueue {
   bool Answer(const Value& value) { return Send("", value); }
   void Notify(uint32_t deployment, const Value& value);
   void NotifyFinished(uint64_t connection);
+  // `socket` is the daemon's end of the one for that process group.
+  void NotifyJoin(const internal::GroupMessage::Join& join, int socket);
   // Tells the daemon what to report as the cause of this worker's death, and ends the worker.
   [[noreturn]] void ExitWithCause(std::string_view cause);
 
  private:
   [[noreturn]] void ReadCommands(CommunicatorWatchdog& watchdog);
-  bool Send(std::string_view message, const Value& value);
+  bool Send(std::string_view message, const Value& value, std::span<const int> fds = {});
 
   const ControlSocket& link_;
   std::mutex send_mutex_;

@@ -20,23 +20,32 @@ struct Activity {
   int32_t task = 0;
 };
 
-struct StatusPage {
-  // It keeps as much of the name as fits. A reader may see parts of two names.
-  void SetMethod(std::string_view name) {
-    name = name.substr(0, method.size() - 1);
-    for (size_t i = 0; i <= name.size(); ++i)
-      method[i].store(i < name.size() ? name[i] : '\0', std::memory_order_relaxed);
+// It keeps as much of a text as fits. A reader may see parts of two texts.
+template <size_t kSize>
+class SharedText {
+ public:
+  void Set(std::string_view text) {
+    text = text.substr(0, kSize - 1);
+    for (size_t i = 0; i <= text.size(); ++i)
+      bytes_[i].store(i < text.size() ? text[i] : '\0', std::memory_order_relaxed);
   }
-  std::string Method() const {
-    const std::string name(method.begin(), method.end());
-    return name.substr(0, name.find('\0'));
+  std::string Get() const {
+    const std::string text(bytes_.begin(), bytes_.end());
+    return text.substr(0, text.find('\0'));
   }
 
+ private:
+  std::array<std::atomic<char>, kSize> bytes_;
+};
+
+struct StatusPage {
   alignas(8) std::atomic<Activity> activity;
   // When that began, by ReadTick.
   std::atomic<int64_t> since;
   // That of the latest ordinary call.
-  std::array<std::atomic<char>, 128> method;
+  SharedText<128> method;
+  // What an operation of a process group is waiting for, if one has been for a while.
+  SharedText<512> waiting;
 };
 
 }  // namespace daglane::worker

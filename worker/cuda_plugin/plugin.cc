@@ -69,7 +69,7 @@ class CudaBackend final : public GpuBackend {
     return cuda_ipc::OpenReceiver(std::move(route));
   }
 
-  absl::StatusOr<std::shared_ptr<GpuCommunicator>> MakeNcclRank(int rank, int size) override {
+  absl::StatusOr<std::shared_ptr<Communicator>> MakeNcclRank(int rank, int size) override {
     if (!nccl_) {
       ASSIGN_OR_RETURN(nccl_, nccl::Api::Load(library_folders_));
     }

@@ -40,6 +40,10 @@ absl::Status RunKernel(Op op, std::span<const Tensor> in, std::optional<int64_t>
 
 absl::Status RunOnCpu(Op op, std::span<const Tensor> in, std::optional<int64_t> dim, DType common,
                       const Tensor& out) {
+  if (op == Op::kIdentity) {
+    ConvertInto(in[0], out);
+    return absl::OkStatus();
+  }
   std::array<Tensor, kMaxOpArgs> converted;
   const DType wide = WideType(common);
   if (std::ranges::count(in, wide, &Tensor::dtype) != std::ssize(in)) {

@@ -32,7 +32,8 @@ void Argmax(const Tensor& x, std::optional<int64_t> dim, const Tensor& out);
 // OpenBLAS is loaded on demand, so that workers without `linear` pay for neither its threads nor
 // its start-up. Linear requires that LoadBlas has succeeded.
 absl::Status LoadBlas();
-absl::Status Linear(const Tensor& x, const Tensor& weight, const Tensor* bias, const Tensor& out);
+absl::Status Linear(const Tensor& x, const Tensor& weight, const Tensor* bias, const Tensor& out,
+                    bool is_packed = false);
 
 template <class T>
 T* ElementsOf(const Tensor& tensor) {

@@ -6,6 +6,8 @@
 
 #include "core/base/status.h"
 #include "worker/ops/kernels.h"
+#include "worker/ops/ops.h"
+#include "worker/ops/packed_weight.h"
 
 namespace daglane::worker {
 namespace {
@@ -23,6 +25,8 @@ struct Blas {
   decltype(&cblas_dgemm) dgemm = Find<decltype(cblas_dgemm)>(library, "daglane.cblas_dgemm");
   decltype(&cblas_sgemv) sgemv = Find<decltype(cblas_sgemv)>(library, "daglane.cblas_sgemv");
   decltype(&cblas_dgemv) dgemv = Find<decltype(cblas_dgemv)>(library, "daglane.cblas_dgemv");
+  decltype(&openblas_get_num_threads) num_threads =
+      Find<decltype(openblas_get_num_threads)>(library, "daglane.openblas_get_num_threads");
 };
 
 const Blas& GetBlas() {
@@ -30,28 +34,30 @@ const Blas& GetBlas() {
   return kBlas;
 }
 
+// Sets the columns of `out` from `first` on.
 template <class T, class Gemm, class Gemv>
 void Multiply(const Tensor& x, const Tensor& weight, const Tensor* bias, const Tensor& out,
-              Gemm gemm, Gemv gemv) {
-  const auto columns = static_cast<blasint>(weight.shape()[0]);
+              int64_t first, Gemm gemm, Gemv gemv) {
+  const auto stride = static_cast<blasint>(weight.shape()[0]);
+  const auto columns = static_cast<blasint>(stride - first);
   const auto inner = static_cast<blasint>(weight.shape()[1]);
-  const auto rows = static_cast<blasint>(out.num_elements() / columns);
-  T* y = ElementsOf<T>(out);
+  const auto rows = static_cast<blasint>(out.num_elements() / stride);
+  const T* w = ElementsOf<T>(weight) + (first * inner);
+  T* y = ElementsOf<T>(out) + first;
   if (bias != nullptr) {
     for (int64_t row = 0; row < rows; ++row)
-      std::copy_n(ElementsOf<T>(*bias), columns, y + (row * columns));
+      std::copy_n(ElementsOf<T>(*bias) + first, columns, y + (row * stride));
   } else if (inner == 0) {
     std::fill_n(y, out.num_elements(), 0);
   }
-  if (inner == 0) return;
+  if (inner == 0 || columns == 0) return;
   const T keep = bias != nullptr ? 1 : 0;
   // For one row, gemm would spend most of its time packing the weight.
   if (rows == 1) {
-    gemv(CblasRowMajor, CblasNoTrans, columns, inner, 1, ElementsOf<T>(weight), inner,
-         ElementsOf<T>(x), 1, keep, y, 1);
+    gemv(CblasRowMajor, CblasNoTrans, columns, inner, 1, w, inner, ElementsOf<T>(x), 1, keep, y, 1);
   } else {
     gemm(CblasRowMajor, CblasNoTrans, CblasTrans, rows, columns, inner, 1, ElementsOf<T>(x), inner,
-         ElementsOf<T>(weight), inner, keep, y, columns);
+         w, inner, keep, y, stride);
   }
 }
 
@@ -59,19 +65,28 @@ void Multiply(const Tensor& x, const Tensor& weight, const Tensor* bias, const T
 
 absl::Status LoadBlas() {
   const Blas& blas = GetBlas();
-  if (blas.sgemm && blas.dgemm && blas.sgemv && blas.dgemv) return absl::OkStatus();
+  if (blas.sgemm && blas.dgemm && blas.sgemv && blas.dgemv && blas.num_threads)
+    return absl::OkStatus();
   return absl::UnavailableError("linear needs OpenBLAS: " + blas.failure);
 }
 
-absl::Status Linear(const Tensor& x, const Tensor& weight, const Tensor* bias, const Tensor& out) {
+bool PrefersPackedWeights() {
+  return CanMultiplyByPanels() && LoadBlas().ok() && GetBlas().num_threads() == 1;
+}
+
+absl::Status Linear(const Tensor& x, const Tensor& weight, const Tensor* bias, const Tensor& out,
+                    bool is_packed) {
   const auto rows = static_cast<int64_t>(out.num_elements()) / weight.shape()[0];
   if (std::max({rows, weight.shape()[0], weight.shape()[1]}) >
       std::numeric_limits<blasint>::max()) {
     return BadArgument("OpenBLAS cannot take a matrix with 2^31 or more rows or columns");
   }
   const Blas& blas = GetBlas();
-  out.dtype() == DType::kFloat32 ? Multiply<float>(x, weight, bias, out, blas.sgemm, blas.sgemv)
-                                 : Multiply<double>(x, weight, bias, out, blas.dgemm, blas.dgemv);
+  if (is_packed) MultiplyByPanels(x, weight, bias, out);
+  const int64_t first = is_packed ? weight.shape()[0] / kPanelRows * kPanelRows : 0;
+  out.dtype() == DType::kFloat32
+      ? Multiply<float>(x, weight, bias, out, first, blas.sgemm, blas.sgemv)
+      : Multiply<double>(x, weight, bias, out, first, blas.dgemm, blas.dgemv);
   return absl::OkStatus();
 }
 

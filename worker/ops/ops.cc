@@ -35,10 +35,10 @@ absl::Status RunOnGpu(GpuBackend& gpu, Op op, std::span<Tensor> in, std::optiona
   return gpu.RunKernel(op, in, dim, common, out);
 }
 
-absl::StatusOr<Value> Apply(Op op, std::optional<int64_t> dim, GpuBackend* gpu,
-                            const daglane_call& call) {
+absl::StatusOr<Value> Apply(Op op, OpSettings settings, GpuBackend* gpu, const daglane_call& call) {
   const std::span args(reinterpret_cast<Value*>(call.args), call.num_positional);
-  if (op == Op::kIdentity) return std::move(args[0]);
+  const std::optional<int64_t> dim = settings.dim;
+  if (op == Op::kIdentity && !settings.result_dtype) return std::move(args[0]);
 
   std::array<ValueType, kMaxOpArgs> types;
   for (size_t i = 0; i < args.size(); ++i) {
@@ -46,9 +46,10 @@ absl::StatusOr<Value> Apply(Op op, std::optional<int64_t> dim, GpuBackend* gpu,
   }
   ASSIGN_OR_RETURN(const ValueType type, ResultType(op, std::span(types).first(args.size()), dim));
   // Every argument's type is complete, so the result's is.
-  const DType dtype = type.dtype.value_or(DType{});
+  const DType natural = type.dtype.value_or(DType{});
+  const DType dtype = settings.result_dtype.value_or(natural);
   const Dims shape = type.shape ? Dims(*type.shape) : Dims();
-  const DType common = op == Op::kArgmax ? types[0].dtype.value_or(DType{}) : dtype;
+  const DType common = op == Op::kArgmax ? types[0].dtype.value_or(DType{}) : natural;
 
   const bool for_torch =
       std::ranges::any_of(args, [](const Value& arg) { return IsTorch(PythonTypeOf(arg)); });
@@ -65,7 +66,12 @@ absl::StatusOr<Value> Apply(Op op, std::optional<int64_t> dim, GpuBackend* gpu,
   Tensor result =
       detail::Checked(borrow(&call, 0, static_cast<uint8_t>(dtype), shape.data(), shape.size()))
           .AsTensor();
-  if (result.num_elements() != 0) {
+  if (result.num_elements() != 0 && settings.has_packed_weight) {
+    if (std::ranges::count(operands, DType::kFloat32, &Tensor::dtype) != std::ssize(operands))
+      return absl::InternalError("an argument is not of the dtype that was planned");
+    RETURN_IF_ERROR(Linear(operands[0], operands[1], args.size() == 3 ? &operands[2] : nullptr,
+                           result, /*is_packed=*/true));
+  } else if (result.num_elements() != 0) {
     RETURN_IF_ERROR(on_gpu ? RunOnGpu(*gpu, op, operands, dim, common, result)
                            : RunOnCpu(op, operands, dim, common, result));
   }
@@ -108,16 +114,15 @@ Method SliceOp(const Cut& cut, GpuBackend* gpu) {
   return AsMethod("slice", std::bind_front(Slice, cut, gpu));
 }
 
-absl::StatusOr<Method> BuiltInOp(std::string_view name, std::optional<int64_t> dim,
-                                 GpuBackend* gpu) {
-  const OpSignature* signature = FindOp(name);
+absl::StatusOr<Method> BuiltInOp(std::string_view name, OpSettings settings, GpuBackend* gpu) {
+  const OpSignature* signature = FindOp(name == "convert" ? "identity" : name);
   if (signature == nullptr) return BadArgument("there is no built-in op ", Quote(name), ".");
-  if (gpu != nullptr && signature->op != Op::kIdentity) {
+  if (gpu != nullptr && (signature->op != Op::kIdentity || settings.result_dtype)) {
     RETURN_IF_ERROR(gpu->Prepare(signature->op));
   } else if (signature->op == Op::kLinear) {
     RETURN_IF_ERROR(LoadBlas());
   }
-  return AsMethod(signature->name, std::bind_front(Apply, signature->op, dim, gpu));
+  return AsMethod(signature->name, std::bind_front(Apply, signature->op, settings, gpu));
 }
 
 }  // namespace daglane::worker

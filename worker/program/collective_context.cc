@@ -1,25 +1,19 @@
 #include "worker/program/collective_context.h"
 
-#include <functional>
-
 #include "core/base/status.h"
 #include "core/base/text.h"
 #include "core/value/convert.h"
 #include "core/value/element_types.h"
 #include "core/value/error_value.h"
 #include "core/value/proto_codec.h"
+#include "transport/collective/algorithms.h"
 #include "transport/gpu_staging.h"
 
 namespace daglane::worker {
 namespace {
 
 using group::BytesOf;
-
-bool Overlap(const Tensor& a, const Tensor& b) {
-  const std::less<> before;
-  return before(BytesOf(a), BytesOf(b) + b.num_bytes()) &&
-         before(BytesOf(b), BytesOf(a) + a.num_bytes());
-}
+using group::Overlap;
 
 // The input as the backends need it, if the collective can take it and fill `out`.
 absl::StatusOr<Tensor> Prepare(const Collective& collective, const Value& input,
@@ -109,13 +103,14 @@ absl::Status CollectiveContext::RunOut(const absl::StatusOr<Collective>& collect
                       : collective.status();
   if (!input.ok()) return group->Agree(input.status(), {}, /*offers_gpu=*/false).status();
   const Tensor output = out.AsTensor();
-  const bool offers_gpu = nccl != nullptr && input->on_gpu() && output.on_gpu() &&
-                          collective->NcclLacks(output.dtype()).empty() &&
-                          (collective->scale == 1 || gpu->Prepare(Op::kMul).ok());
-  ASSIGN_OR_RETURN(const bool on_gpus, group->Agree(collective, *input, offers_gpu));
+  const bool offers =
+      is_supplied || (communicator != nullptr && input->on_gpu() && output.on_gpu() &&
+                      collective->NcclLacks(output.dtype()).empty() &&
+                      (collective->scale == 1 || gpu->Prepare(Op::kMul).ok()));
+  ASSIGN_OR_RETURN(const bool uses_communicator, group->Agree(collective, *input, offers));
   if (output.num_bytes() == 0) return absl::OkStatus();
-  if (on_gpus) {
-    const absl::Status ran = nccl->RunOut(*collective, *input, output);
+  if (uses_communicator) {
+    const absl::Status ran = communicator->RunOut(*collective, *input, output);
     RETURN_IF_ERROR(ran.ok() ? group->Confirm() : group->peer_channels().Break(ran));
     return collective->scale == 1 ? absl::OkStatus() : Scale(*gpu, collective->scale, output);
   }
@@ -141,7 +136,7 @@ absl::StatusOr<Method> CollectiveContext::AsMethod(CollectiveOp op, const v1::Va
   ASSIGN_OR_RETURN(const Collective collective,
                    Collective::Parse(op, settings, group->peer_channels().size()));
   // Where the kernel cannot be loaded, the collective goes through host memory.
-  if (nccl != nullptr && collective.scale != 1) gpu->Prepare(Op::kMul).IgnoreError();
+  if (communicator != nullptr && collective.scale != 1) gpu->Prepare(Op::kMul).IgnoreError();
   return [collectives = *this, collective](const daglane_call& call) {
     return CatchErrors([&] {
       Value& arg = *reinterpret_cast<Value*>(call.args);

@@ -20,8 +20,11 @@ struct CollectiveContext {
 
   group::Group* group = nullptr;
   // Each is null unless there is one.
-  GpuCommunicator* nccl = nullptr;
+  Communicator* communicator = nullptr;
   GpuBackend* gpu = nullptr;
+  // The graph's author has supplied the communicator, which then takes every tensor. Otherwise it
+  // is NCCL.
+  bool is_supplied = false;
 };
 
 }  // namespace daglane::worker

@@ -6,6 +6,7 @@
 #include "core/base/text.h"
 #include "core/value/error_value.h"
 #include "core/value/proto_codec.h"
+#include "transport/setup/connect_rank.h"
 
 namespace daglane::worker {
 
@@ -22,13 +23,7 @@ absl::Status Communicators::Open(const internal::Rank& planned, EndpointContext&
   Rank& rank = ranks_[planned.communicator()];
   rank.is_first = planned.rank() == 0;
   if (!planned.peers().empty()) {
-    std::vector<std::string> actors;
-    std::vector<int> nodes;
-    for (const internal::Rank::Peer& peer : planned.peers()) {
-      actors.push_back(peer.actor());
-      nodes.push_back(peer.node());
-    }
-    auto group = std::make_shared<group::Group>(planned.rank(), std::move(actors), std::move(nodes),
+    auto group = std::make_shared<group::Group>(planned.rank(), ActorsOf(planned), NodesOf(planned),
                                                 context_.waiter);
     // If a lost GPU is the cause, the other ranks must hear of a death and not of an error.
     if (const GpuMonitor* monitor = context_.gpu_monitor.get())
@@ -44,7 +39,6 @@ absl::Status Communicators::Open(const internal::Rank& planned, EndpointContext&
       return BadGraph("", "actor ", Quote(actor_), " (node ", Printable(context_.node),
                       ") needs NCCL to reach another GPU: ", nccl.status().message());
     }
-    rank.nccl = nccl->get();
     communicator = *std::move(nccl);
   } else {
     ASSIGN_OR_RETURN(const Value pickled, FromProto(planned.pickled()));
@@ -54,6 +48,8 @@ absl::Status Communicators::Open(const internal::Rank& planned, EndpointContext&
                       " cannot load a communicator: ", loaded.status().message());
     communicator = *std::move(loaded);
   }
+  rank.carrier = communicator.get();
+  rank.is_supplied = planned.backend() == v1::TRANSPORT_SUPPLIED;
   endpoint_context.communicators[planned.communicator()] = communicator.get();
   rank.communicator = std::move(communicator);
   return absl::OkStatus();
@@ -62,21 +58,16 @@ absl::Status Communicators::Open(const internal::Rank& planned, EndpointContext&
 void Communicators::Connect(const internal::Install& install, const Endpoints& endpoints) {
   for (const internal::Rank& planned : install.ranks()) {
     group::Group* group = ranks_.at(planned.communicator()).group;
-    if (group == nullptr) continue;
-    std::vector<ChannelWriter*> writers(group->peer_channels().num_nodes());
-    for (const auto& [node, channel] : planned.outgoing())
-      writers[node] = endpoints.writers.at(channel).get();
-    std::vector<ChannelReader*> readers;
-    for (const internal::Rank::Peer& peer : planned.peers())
-      readers.push_back(peer.has_channel() ? endpoints.readers.at(peer.channel()).get() : nullptr);
-    group->peer_channels().Connect(std::move(writers), std::move(readers));
+    if (group != nullptr) ConnectRank(planned, endpoints, group->peer_channels());
   }
 }
 
 CollectiveContext Communicators::CollectiveContextOf(const v1::Meeting& planned,
                                                      GpuBackend* gpu) const {
-  return {ranks_.at(planned.communicator()).group,
-          planned.has_nccl() ? ranks_.at(planned.nccl()).nccl : nullptr, gpu};
+  group::Group* group = ranks_.at(planned.communicator()).group;
+  if (!planned.has_nccl()) return {.group = group, .gpu = gpu};
+  const Rank& rank = ranks_.at(planned.nccl());
+  return {group, rank.carrier, gpu, rank.is_supplied};
 }
 
 absl::Status Communicators::Watch() {

@@ -40,7 +40,8 @@ class Communicators {
     std::shared_ptr<Membership> communicator;
     // The same object, if it is one of these.
     group::Group* group = nullptr;
-    GpuCommunicator* nccl = nullptr;
+    Communicator* carrier = nullptr;
+    bool is_supplied = false;
     bool is_first = false;
     std::string invitation;
   };

@@ -6,6 +6,8 @@
 #include "core/value/proto_codec.h"
 #include "core/value/python_type_tag.h"
 #include "transport/gpu_staging.h"
+#include "worker/ops/packed_weight.h"
+#include "worker/program/packed_constants.h"
 
 namespace daglane::worker {
 namespace {
@@ -32,6 +34,7 @@ absl::Status Program::Open(std::vector<UniqueFd> fds) {
   if (communicators_ != nullptr) communicators_->Connect(install_, endpoints_);
   counters_ =
       std::make_unique<ProgramCounters>(*endpoints_.recorder, context_.status, deployment());
+  if (gpu_ == nullptr) packed_constants_ = ChooseConstantsToPack(install_);
   RETURN_IF_ERROR(Build());
   if (install_.program().steps().empty()) return absl::OkStatus();
   progress_ = {.graph = install_.graph(),
@@ -67,10 +70,14 @@ absl::Status Program::CheckCanShareActor(const Program& other) const {
 
 absl::StatusOr<Task> Program::CreateTask(int index) const {
   const v1::PlannedTask& planned = install_.tasks().at(index);
-  absl::StatusOr<Task> task = Task::Create(
-      planned, install_.values(), SiteOf(index), *context_.actor, gpu_,
-      planned.has_meeting() ? communicators_->CollectiveContextOf(planned.meeting(), gpu_)
-                            : CollectiveContext());
+  const TaskOptions options{
+      .deployment = deployment(),
+      .collectives = planned.has_meeting()
+                         ? communicators_->CollectiveContextOf(planned.meeting(), gpu_)
+                         : CollectiveContext(),
+      .has_packed_weight = planned.args_size() > 1 && packed_constants_.contains(planned.args(1))};
+  absl::StatusOr<Task> task =
+      Task::Create(planned, install_.values(), SiteOf(index), *context_.actor, gpu_, options);
   if (task.ok()) return task;
   const char* field = planned.has_fold() ? ".reducer" : planned.has_op() ? ".op" : ".method";
   return BadGraph(ItemPath("tasks", install_.values().at(planned.results(0)).source()) + field,
@@ -81,7 +88,14 @@ absl::StatusOr<Task> Program::CreateTask(int index) const {
 absl::Status Program::LoadConstants(absl::FunctionRef<absl::Status(int, const Value&)> place) {
   const auto constants = std::move(*install_.mutable_constants());
   for (const auto& [value, constant] : constants) {
-    const absl::StatusOr<Value> loaded = LoadConstant(constant, install_.values().at(value));
+    absl::StatusOr<Value> loaded = LoadConstant(constant, install_.values().at(value));
+    if (loaded.ok() && packed_constants_.contains(value)) {
+      // A file may have changed since the plan was made.
+      const ValueType planned = TypeFromProto(install_.values().at(value));
+      loaded = planned.Admits(*loaded) ? absl::StatusOr<Value>(PackWeight(loaded->AsTensor()))
+                                       : BadArgument("it was planned as ", planned.ToString(),
+                                                     ", but it is ", DescribeValue(*loaded), ".");
+    }
     const absl::Status placed = loaded.ok() ? place(value, *loaded) : loaded.status();
     if (!placed.ok()) {
       return BadGraph(ItemPath("constants", install_.values().at(value).source()),

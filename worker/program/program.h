@@ -109,6 +109,8 @@ class Program {
  private:
   void SendFailure(ChannelWriter& writer, const absl::Status& cause, const Value& ticket,
                    int32_t task) const;
+
+  std::set<int> packed_constants_;
 };
 
 }  // namespace daglane::worker

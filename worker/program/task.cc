@@ -9,6 +9,7 @@
 #include "core/value/proto_codec.h"
 #include "core/value/skipped_value.h"
 #include "transport/gpu_staging.h"
+#include "worker/control/process_groups.h"
 #include "worker/ops/ops.h"
 #include "worker/program/fold.h"
 
@@ -45,8 +46,9 @@ Value FirstNotSkipped(const daglane_call& call) {
 absl::StatusOr<Task> Task::Create(const v1::PlannedTask& planned,
                                   const google::protobuf::Map<int, v1::PlannedValue>& values,
                                   const TaskSite& site, Actor& actor, GpuBackend* gpu,
-                                  const CollectiveContext& collectives) {
+                                  const TaskOptions& options) {
   Task task;
+  task.deployment_ = options.deployment;
   task.name_ = site.task;
   task.actor_ = site.actor;
   task.node_ = site.node;
@@ -71,16 +73,16 @@ absl::StatusOr<Task> Task::Create(const v1::PlannedTask& planned,
         (value.has_shape() || value.dtype() != v1::DTYPE_UNSPECIFIED))
       result.type = TypeFromProto(value);
   }
-  task.collectives_ = collectives;
-  if (collectives.group != nullptr)
-    task.group_for_calls_ = {collectives.group->peer_channels().rank(),
-                             collectives.group->peer_channels().size(), RunCollective};
-  ASSIGN_OR_RETURN(task.method_, task.FindMethod(planned, actor, gpu));
+  task.collectives_ = options.collectives;
+  if (group::Group* group = task.group())
+    task.group_for_calls_ = {group->peer_channels().rank(), group->peer_channels().size(),
+                             RunCollective};
+  ASSIGN_OR_RETURN(task.method_, task.FindMethod(planned, actor, gpu, options));
   return task;
 }
 
 absl::StatusOr<Method> Task::FindMethod(const v1::PlannedTask& planned, Actor& actor,
-                                        GpuBackend* gpu) const {
+                                        GpuBackend* gpu, const TaskOptions& options) const {
   if (!planned.has_op())
     return actor.FindMethod(planned.method(), num_operands() - keywords_.size(), keywords_);
   if (coalesces_) return FirstNotSkipped;
@@ -91,8 +93,10 @@ absl::StatusOr<Method> Task::FindMethod(const v1::PlannedTask& planned, Actor& a
   if (planned.has_fold()) return MakeFold(planned, actor, gpu);
   if (const std::optional<CollectiveOp> op = FindCollective(planned.op()))
     return collectives_.AsMethod(*op, planned.attrs());
-  return BuiltInOp(planned.op(), planned.has_dim() ? std::optional(planned.dim()) : std::nullopt,
-                   gpu);
+  OpSettings settings{.has_packed_weight = options.has_packed_weight};
+  if (planned.has_dim()) settings.dim = planned.dim();
+  if (planned.has_attrs()) settings.result_dtype = static_cast<DType>(planned.attrs().int_value());
+  return BuiltInOp(planned.op(), settings, gpu);
 }
 
 absl::Status Task::Result::Check(const Value& value) {
@@ -167,7 +171,7 @@ Value Task::Invoke(const Invocation& invocation) {
   }
   if (group() != nullptr) group()->Leave(returned);
   if (IsError(returned)) [[unlikely]] {
-    returned = Attribute(std::move(returned));
+    returned = Attribute(std::move(returned), invocation.execution);
   }
   return returned;
 }
@@ -176,14 +180,16 @@ void Task::InvokeConcurrently(const Invocation& invocation, OnReturn on_return) 
   std::shared_ptr<DeferredResult> deferred;
   Value returned = Call(invocation, deferred);
   if (deferred == nullptr || IsError(returned))
-    return on_return(Attribute(SettleResult(std::move(returned), gpu_)));
-  deferred->Then([this, on_return = std::move(on_return)](Value result) mutable {
-    on_return(Attribute(std::move(result)));
-  });
+    return on_return(Attribute(SettleResult(std::move(returned), gpu_), invocation.execution));
+  deferred->Then([this, execution = invocation.execution, on_return = std::move(on_return)](
+                     Value result) mutable { on_return(Attribute(std::move(result), execution)); });
 }
 
-Value Task::Attribute(Value returned) const {
-  return IsError(returned) ? TaskFailure(site(), UnpackError(returned)) : std::move(returned);
+Value Task::Attribute(Value returned, int64_t execution) const {
+  if (!IsError(returned)) return returned;
+  ProcessGroups::OfThisProcess().NoteRaise(group::ExecutionIdOf(deployment_, execution), name_,
+                                           returned);
+  return TaskFailure(site(), UnpackError(returned));
 }
 
 Value Task::Call(const Invocation& invocation, std::shared_ptr<DeferredResult>& deferred) {

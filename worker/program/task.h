@@ -17,6 +17,15 @@
 
 namespace daglane::worker {
 
+// What a graph's task has, and an ordinary call lacks.
+struct TaskOptions {
+  uint32_t deployment = 0;
+  // It has a group if the task is in one.
+  CollectiveContext collectives;
+  // As in OpSettings.
+  bool has_packed_weight = false;
+};
+
 class Task {
  public:
   // One call of its method or op.
@@ -31,11 +40,14 @@ class Task {
   // Any thread may call it, with what a method has returned or promised.
   using OnReturn = absl::AnyInvocable<void(Value)>;
 
-  // `gpu` may be null, and `collectives` has a group if the task is in one.
+  // `gpu` may be null.
   static absl::StatusOr<Task> Create(const v1::PlannedTask& planned,
                                      const google::protobuf::Map<int, v1::PlannedValue>& values,
                                      const TaskSite& site, Actor& actor, GpuBackend* gpu,
-                                     const CollectiveContext& collectives = {});
+                                     const TaskOptions& options = {});
+
+  // It is 0 for an ordinary call.
+  uint32_t deployment() const { return deployment_; }
 
   // Result number `result` may be borrowed from `channel`, rather than from an earlier one.
   void LendFrom(size_t result, ChannelWriter* channel) {
@@ -110,12 +122,13 @@ class Task {
                                      const daglane_value* attrs, const daglane_value* in,
                                      const daglane_value* out);
 
-  absl::StatusOr<Method> FindMethod(const v1::PlannedTask& planned, Actor& actor,
-                                    GpuBackend* gpu) const;
+  absl::StatusOr<Method> FindMethod(const v1::PlannedTask& planned, Actor& actor, GpuBackend* gpu,
+                                    const TaskOptions& options) const;
   std::span<ChannelWriter* const> LendersOf(uint32_t result) const;
 
   Value Call(const Invocation& invocation, std::shared_ptr<DeferredResult>& deferred);
-  Value Attribute(Value returned) const;
+  // Makes an error say where it arose, and tells the actor's process groups of it.
+  Value Attribute(Value returned, int64_t execution) const;
   Value CheckCondition(const Value& condition) const;
   Value InvokeUnlessPreempted(const Invocation& invocation, std::span<const Value> args);
   void Split(Value returned, std::span<Value> results) const;
@@ -123,6 +136,7 @@ class Task {
   std::string name_;
   std::string actor_;
   std::string node_;
+  uint32_t deployment_ = 0;
   Method method_;
   MethodTraits traits_;
   bool has_condition_ = false;

@@ -1,4 +1,6 @@
-"""Compiles a PyTorch module onto a mesh, for inference.
+"""PyTorch on Daglane: process groups for training, and modules on a mesh for inference.
+
+daglane.torch.init_process_group(actors)  # Their methods can now use torch.distributed.
 
 model = daglane.torch.parallelize(module, (x,), mesh=2, memory_budget=100e6)
 y = model(x)
@@ -19,8 +21,9 @@ from daglane._mesh import Mesh
 from daglane.exceptions import InvalidArgumentError
 from daglane.torch._assembly import assemble
 from daglane.torch._export import Exported, Signature
+from daglane.torch._rendezvous import init_process_group
 
-__all__ = ["ParallelModule", "parallelize"]
+__all__ = ["ParallelModule", "init_process_group", "parallelize"]
 
 
 class ParallelModule(torch.nn.Module):  # type: ignore[misc]
@@ -87,7 +90,8 @@ def parallelize(
         example_inputs: A tuple of arguments, a dict of keywords, or one tensor. Every call must
             give tensors of the same dtypes and fixed sizes, and the same other values.
         mesh: A Mesh, or the count or shape of a new one.
-        memory_budget: The most bytes of weights that one of the mesh's actors may hold.
+        memory_budget: The most bytes of weights that one of the mesh's actors may hold. By
+            default, that is little more than its share.
         dynamic_shapes: Which sizes may vary from call to call, as for torch.export.export.
         max_inflight: How many calls may run at once. Each needs its own room in every channel.
 

@@ -18,6 +18,10 @@ from daglane.torch._host import Host, list_stage
 from daglane.torch._support import FLOATS, Call, as_built_in, role_of
 
 _NOBODY, _MESH, _HOST = -1, 0, 1
+# Without a budget, each actor of the mesh may hold this much more than its share of the weights.
+_SPARE_BYTES = 1 << 20
+# By default, glibc returns a stage's tensors to the system, and the next stage faults them in again.
+_KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(64 << 20)}
 
 
 def _divide(exported: Exported) -> tuple[dict[Any, Call], list[list[Any]]]:
@@ -71,6 +75,8 @@ class _Assembler:
         self._stages = [group for group in self._groups if group[0] not in self._calls]
         if not self._calls:
             warnings.warn("the module has no op that a mesh can run.", stacklevel=4)
+        if mesh.memory_budget is None:
+            mesh.memory_budget = self._budget_without_copies()
         self.host = self._start_host() if self._stages else None
 
     def outputs(self) -> MultiOutputNode:
@@ -81,6 +87,19 @@ class _Assembler:
             elif self.host is not None:
                 self._add_stage(self.host, group)
         return MultiOutputNode(map(self._output, self._exported.outputs))
+
+    def _budget_without_copies(self) -> float:
+        """With more room, the planner may give every actor a whole weight to save a collective."""
+        needs: dict[tuple[Any, bool, bool], float] = {}
+        size = len(self._mesh.actors)
+        for call in self._calls.values():
+            for index, arg in enumerate(call.args):
+                if isinstance(arg, torch.fx.Node) and arg in self._exported.weights:
+                    _, tensor = self._exported.weights[arg]
+                    is_matrix = call.op is ops.linear and index == 1
+                    is_cut = is_matrix and any(each % size == 0 for each in tensor.shape)
+                    needs[arg, is_cut, call.is_transposed] = tensor.nbytes / (size if is_cut else 1)
+        return sum(needs.values()) + _SPARE_BYTES
 
     def _output(self, node: Any) -> DAGNode:
         if node in self._exported.weights:
@@ -99,7 +118,8 @@ class _Assembler:
         )
 
     def _start_host(self) -> ActorHandle:
-        host = remote(Host).remote([list_stage(each, *self._ends(each)) for each in self._stages])
+        stages = [list_stage(each, *self._ends(each)) for each in self._stages]
+        host = remote(Host).options(runtime_env={"env_vars": _KEEP_MEMORY}).remote(stages)
         read = {each for stage in self._stages for node in stage for each in node.all_input_nodes}
         for node, (_, tensor) in self._exported.weights.items():
             if node in read:

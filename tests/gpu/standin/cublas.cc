@@ -19,17 +19,17 @@ struct Matrix {
   bool transposed;
 };
 
-template <class T>
+template <class T, class Out = T>
 void Multiply(int64_t m, int64_t n, int64_t k, double alpha, Matrix a, Matrix b, double beta,
               Matrix c) {
   for (int64_t row = 0; row < m; ++row) {
     for (int64_t column = 0; column < n; ++column) {
-      T& out = c.At<T>(row, column);
+      Out& out = c.At<Out>(row, column);
       double sum = beta == 0 ? 0 : beta * ConvertElement<double>(out);
       for (int64_t i = 0; i < k; ++i)
         sum += alpha * ConvertElement<double>(a.At<T>(row, i)) *
                ConvertElement<double>(b.At<T>(i, column));
-      out = ConvertElement<T>(sum);
+      out = ConvertElement<Out>(sum);
     }
   }
 }
@@ -52,7 +52,9 @@ cublasStatus_t cublasGemmEx_64(cublasHandle_t, cublasOperation_t a_op, cublasOpe
                                int64_t ldb, const void* beta, void* c, cudaDataType type,
                                int64_t ldc, cublasComputeType_t precision, cublasGemmAlgo_t) {
   const bool wide = type == CUDA_R_64F;
-  if (a_type != type || b_type != type || wide != (precision == CUBLAS_COMPUTE_64F))
+  const bool is_mixed = a_type == CUDA_R_16F && type == CUDA_R_32F;
+  if ((a_type != type && !is_mixed) || b_type != a_type ||
+      wide != (precision == CUBLAS_COMPUTE_64F))
     return CUBLAS_STATUS_NOT_SUPPORTED;
   if (lda < (a_op == CUBLAS_OP_N ? m : k) || ldb < (b_op == CUBLAS_OP_N ? k : n) || ldc < m)
     return CUBLAS_STATUS_INVALID_VALUE;
@@ -60,6 +62,7 @@ cublasStatus_t cublasGemmEx_64(cublasHandle_t, cublasOperation_t a_op, cublasOpe
     return wide ? *static_cast<const double*>(at) : *static_cast<const float*>(at);
   };
   const auto multiply = wide                 ? standin::Multiply<double>
+                        : is_mixed           ? standin::Multiply<daglane::Float16, float>
                         : type == CUDA_R_32F ? standin::Multiply<float>
                         : type == CUDA_R_16F ? standin::Multiply<daglane::Float16>
                                              : standin::Multiply<daglane::BFloat16>;

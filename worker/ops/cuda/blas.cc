@@ -42,15 +42,16 @@ absl::Status CudaBlas::Multiply(const Tensor& x, const Tensor& weight, const Ten
   const int64_t columns = weight.shape()[0];
   const int64_t inner = weight.shape()[1];
   const int64_t rows = static_cast<int64_t>(out.num_elements()) / columns;
-  const cudaDataType type = TypeOf(out.dtype());
+  const cudaDataType type = TypeOf(x.dtype());
   auto gemm = [&]<class Scalar>(Scalar one, cublasComputeType_t precision) {
     const Scalar keep = accumulate ? one : 0;
     const cuda::InContext in_context;
     // cuBLAS is column-major, so it sees each of these transposed.
-    return Check(gemm_(handle_, CUBLAS_OP_T, CUBLAS_OP_N, columns, rows, inner, &one,
-                       weight.raw().data, type, inner, x.raw().data, type, inner, &keep,
-                       out.raw().data, type, columns, precision, CUBLAS_GEMM_DEFAULT),
-                 "cublasGemmEx");
+    return Check(
+        gemm_(handle_, CUBLAS_OP_T, CUBLAS_OP_N, columns, rows, inner, &one, weight.raw().data,
+              type, inner, x.raw().data, type, inner, &keep, out.raw().data, TypeOf(out.dtype()),
+              columns, precision, CUBLAS_GEMM_DEFAULT),
+        "cublasGemmEx");
   };
   return type == CUDA_R_64F ? gemm(1.0, CUBLAS_COMPUTE_64F) : gemm(1.0F, CUBLAS_COMPUTE_32F);
 }

@@ -72,7 +72,7 @@ absl::Status Launcher::Run(Op op, std::span<const Tensor> in, std::optional<int6
     case Op::kGelu: return map(Function::kGelu);
     case Op::kSoftmax: return Reduce(/*softmax=*/true, in[0], dim.value_or(-1), common, out);
     case Op::kArgmax: return Reduce(/*softmax=*/false, in[0], dim, common, out);
-    case Op::kLinear: return Linear(in, out);
+    case Op::kLinear: return Linear(in, common, out);
   }
   // clang-format on
   __builtin_unreachable();
@@ -119,11 +119,11 @@ absl::Status Launcher::Reduce(bool softmax, const Tensor& x, std::optional<int64
   return softmax ? Launch(normalise_, count * arguments.length, arguments) : absl::OkStatus();
 }
 
-absl::Status Launcher::Linear(std::span<const Tensor> in, const Tensor& out) const {
+absl::Status Launcher::Linear(std::span<const Tensor> in, DType common, const Tensor& out) const {
   // cuBLAS has no float8 here.
   if (SizeOf(out.dtype()) == 1) {
     ASSIGN_OR_RETURN(const Tensor wide, cuda::AllocateTensor(DType::kFloat32, out.shape()));
-    RETURN_IF_ERROR(Linear(in, wide));
+    RETURN_IF_ERROR(Linear(in, common, wide));
     return Map(Function::kCopy, wide, wide, wide.dtype(), out);
   }
   const bool biased = in.size() == 3;
@@ -133,8 +133,10 @@ absl::Status Launcher::Linear(std::span<const Tensor> in, const Tensor& out) con
     return CUDA_CALL(cuMemsetD8Async, cuda::AddressOf(out.raw().data), 0, out.num_bytes(),
                      cuda::TheDevice().compute);
   }
-  ASSIGN_OR_RETURN(const Tensor x, Convert(in[0], out.dtype()));
-  ASSIGN_OR_RETURN(const Tensor weight, Convert(in[1], out.dtype()));
+  // It can multiply float16 into float32.
+  const DType operands = common == DType::kFloat16 ? common : out.dtype();
+  ASSIGN_OR_RETURN(const Tensor x, Convert(in[0], operands));
+  ASSIGN_OR_RETURN(const Tensor weight, Convert(in[1], operands));
   return blas_->Multiply(x, weight, out, biased);
 }
 

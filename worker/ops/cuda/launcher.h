@@ -23,7 +23,7 @@ class Launcher {
                    const Tensor& out) const;
   absl::Status Reduce(bool softmax, const Tensor& x, std::optional<int64_t> dim, DType common,
                       const Tensor& out) const;
-  absl::Status Linear(std::span<const Tensor> in, const Tensor& out) const;
+  absl::Status Linear(std::span<const Tensor> in, DType common, const Tensor& out) const;
   absl::StatusOr<Tensor> Convert(const Tensor& tensor, DType dtype) const;
 
   cuda::LibraryFolders library_folders_;

@@ -5,7 +5,6 @@ Whatever Ray has and Daglane does not raises, and names what to use instead.
 
 from __future__ import annotations
 
-import enum
 import os
 from typing import NoReturn
 
@@ -23,6 +22,7 @@ from daglane import (
     shutdown,
     wait,
 )
+from daglane._communicator import ReduceOp
 from daglane.compat.ray import dag, exceptions
 
 __all__ = [
@@ -53,16 +53,6 @@ _INSTEAD = {
     "experimental": "Use with_tensor_transport() for type hints, Ref for CompiledDAGRef, "
     "and daglane.collective for collectives.",
 }
-
-
-class ReduceOp(enum.Enum):
-    """For the `op` of a collective."""
-
-    SUM = "sum"
-    PRODUCT = "mul"
-    MAX = "max"
-    MIN = "min"
-    AVG = "mean"
 
 
 def cluster_resources() -> dict[str, float]:

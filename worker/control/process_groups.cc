@@ -1,0 +1,41 @@
+#include "worker/control/process_groups.h"
+
+#include "absl/base/no_destructor.h"
+#include "core/base/status.h"
+#include "core/base/text.h"
+#include "core/value/error_value.h"
+
+namespace daglane::worker {
+
+ProcessGroups& ProcessGroups::OfThisProcess() {
+  static absl::NoDestructor<ProcessGroups> groups;
+  return *groups;
+}
+
+absl::StatusOr<std::shared_ptr<group::ProcessGroup>> ProcessGroups::Join(
+    const internal::GroupMessage::Join& join) {
+  if (commands_ == nullptr) return BadArgument("only an actor can join a process group");
+  ASSIGN_OR_RETURN(auto sockets, ControlSocket::Pair());
+  auto show_wait = [status = status_](std::string_view text) { status->waiting.Set(text); };
+  ASSIGN_OR_RETURN(std::shared_ptr<group::ProcessGroup> group,
+                   group::ProcessGroup::Start(std::move(sockets.first), show_wait));
+  commands_->NotifyJoin(join, sockets.second.fd());
+  const std::scoped_lock lock(mutex_);
+  std::erase_if(groups_, [](const auto& each) { return each.expired(); });
+  groups_.push_back(group);
+  return group;
+}
+
+void ProcessGroups::NoteRaise(group::ExecutionId execution, std::string_view method,
+                              const Value& error) {
+  const std::scoped_lock lock(mutex_);
+  if (groups_.empty()) return;
+  const ErrorInfo raised = UnpackError(error);
+  const std::string reason = absl::StrCat("has raised in ", Quote(method), ": ", raised.type,
+                                          raised.type.empty() ? "" : ": ", raised.message);
+  for (const std::weak_ptr<group::ProcessGroup>& each : groups_) {
+    if (const auto group = each.lock()) group->NoteRaise(execution, method, reason);
+  }
+}
+
+}  // namespace daglane::worker

@@ -1,0 +1,40 @@
+// The process groups in which this worker's actor has a rank. They belong to the process, as
+// PyTorch's own do, and so any thread can reach them from anywhere in the actor's code.
+#pragma once
+
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "transport/process_group/process_group.h"
+#include "worker/control/command_queue.h"
+#include "worker/control/status_page.h"
+
+namespace daglane::worker {
+
+// Thread-safe.
+class ProcessGroups {
+ public:
+  static ProcessGroups& OfThisProcess();
+
+  // A worker calls it once, before it constructs its actor.
+  void Enable(CommandQueue& commands, StatusPage& status) {
+    commands_ = &commands;
+    status_ = &status;
+  }
+
+  // It does not wait for the other ranks.
+  absl::StatusOr<std::shared_ptr<group::ProcessGroup>> Join(
+      const internal::GroupMessage::Join& join);
+
+  // Tells every group that a call or a task has ended with that error value.
+  void NoteRaise(group::ExecutionId execution, std::string_view method, const Value& error);
+
+ private:
+  CommandQueue* commands_ = nullptr;
+  StatusPage* status_ = nullptr;
+  std::mutex mutex_;
+  std::vector<std::weak_ptr<group::ProcessGroup>> groups_;
+};
+
+}  // namespace daglane::worker
