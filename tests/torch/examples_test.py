@@ -103,6 +103,17 @@ def test_pipelined_gradients_equal_those_of_one_process():
     assert float(steps[-1].split()[-1]) < float(steps[0].split()[-1]) / 2
 
 
+def test_fine_tuning_lowers_the_loss_and_keeps_the_ranks_alike(tmp_path, monkeypatch):
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    model = save_small_bert(BertModel, tmp_path)
+    script = ROOT / "examples/fine_tuning/train.py"
+    *lines, verdict = run(
+        sys.executable, script, "--model", model, patience=240
+    ).stdout.splitlines()
+    assert verdict == "Both ranks have the same model."
+    assert float(lines[7].split()[-1]) < float(lines[0].split()[-1])
+
+
 def test_the_manuals_module():
     printed = run(sys.executable, "-c", blocks("planners.md", "python")[0]).stdout
     assert printed == "True\n['column', 'dim1', 'row']\n"
