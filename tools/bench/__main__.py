@@ -32,17 +32,22 @@ MPIRUN = [
     "2",
 ]
 PARTITIONING = str(HERE / "partitioning.py")
+WITH_PYTORCH = f"{os.environ['DAGLANE_PYTORCH']}/bin/python"
+TRAINING = [*ISOLATED, WITH_PYTORCH, str(HERE / "torch_training.py")]
 INFERENCE = [*ISOLATED, f"{os.environ['DAGLANE_TRITON']}/bin/python", str(HERE / "inference.py")]
 SCRIPTS = {
+    "torch": [*TRAINING, "daglane"],
+    "torch_gloo": [*TRAINING, "gloo"],
+    "parallelize": [WITH_PYTORCH, str(HERE / "torch_inference.py")],
     "daemon": [sys.executable, str(HERE / "daemon.py")],
     "refusals": [sys.executable, str(HERE / "refusals.py")],
     "serving": [sys.executable, str(HERE / "serving.py")],
-    "gpt2": [f"{os.environ['DAGLANE_PYTORCH']}/bin/python", str(HERE / "text_generation.py")],
+    "gpt2": [WITH_PYTORCH, str(HERE / "text_generation.py")],
     "partitioner": [sys.executable, PARTITIONING, "daglane"],
     "fx_2.7": [f"{os.environ['DAGLANE_FX']}/bin/python", PARTITIONING, "fx"],
-    "fx": [f"{os.environ['DAGLANE_PYTORCH']}/bin/python", PARTITIONING, "fx"],
+    "fx": [WITH_PYTORCH, PARTITIONING, "fx"],
     "group": [sys.executable, COLLECTIVES, "daglane"],
-    "gloo": [*ISOLATED, f"{os.environ['DAGLANE_PYTORCH']}/bin/python", COLLECTIVES, "gloo"],
+    "gloo": [*ISOLATED, WITH_PYTORCH, COLLECTIVES, "gloo"],
     "mpi": [*ISOLATED, *MPIRUN, f"{MPI}/bin/python", COLLECTIVES, "mpi"],
     "python": [*PYTHON_GRAPHS, "daglane"],
     "ray": [*ISOLATED, *PYTHON_GRAPHS, "ray"],

@@ -33,7 +33,7 @@ def summarise(row: Row, rounds: Rounds) -> Result:
     def median(numbers: list[float]) -> float | None:
         return statistics.median(numbers) if numbers else None
 
-    ours, peer = series(row.ours, row.figure), series(row.peer, row.figure)
+    ours, peer = series(row.ours, row.figure), series(row.peer, row.peer_figure or row.figure)
     tail = "p99" if row.figure == "p50" else ""
     return Result(
         row,

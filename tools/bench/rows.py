@@ -16,6 +16,8 @@ class Row:
     limit: float | None = None
     figure: str = "p50"
     unit: str = "µs"
+    # The peer's, if one program measures both sides in turn.
+    peer_figure: str = ""
 
 
 RAY = "Ray"
@@ -24,6 +26,7 @@ STRINGS = "python strings", "python pickled_strings", "their pickle"
 
 BATCHED_TRITONCLIENT = "tritonclient: 32 callers, batches of 16 in 4 ms, each request"
 IDLE = "a server that does nothing"
+DDP_STEP = "PyTorch: a step of DistributedDataParallel"
 
 ROWS = [
     Row("C++ echo", "graphs echo", "ray echo", RAY, limit=1 / 100),
@@ -201,6 +204,41 @@ ROWS = [
             ("64 MiB", 64 << 20, (1, 1)),
         )
         for peer, name, limit in zip(("gloo", "mpi"), ("Gloo", "Open MPI"), limits, strict=True)
+    ),
+    Row(DDP_STEP, "torch step", "torch_gloo step", "Gloo", 1 / 2),
+    Row(DDP_STEP, "torch step", "torch step_alone", "no communication"),
+    Row("PyTorch: all_reduce of 8 B", "torch all_reduce_8", "torch_gloo all_reduce_8", "Gloo"),
+    Row(
+        "PyTorch: all_reduce of 8 B, beside a backend that does nothing",
+        "torch beside_nothing",
+        limit=5,
+        figure="more",
+        unit="µs more",
+    ),
+    Row(
+        "PyTorch: all_reduce of 1 MiB",
+        "torch all_reduce_1mib",
+        "torch_gloo all_reduce_1mib",
+        "Gloo",
+        1 / 5,
+    ),
+    *(
+        Row(
+            f"PyTorch: parallelize of {label}",
+            f"parallelize {model}",
+            f"parallelize {model}",
+            peer,
+            limit if model == "minilm" else None,
+            "ms",
+            "ms",
+            figure,
+        )
+        for label, model in (
+            ("all-MiniLM-L6-v2", "minilm"),
+            ("distilgpt2", "distilgpt2"),
+            ("SmolLM2-135M", "smollm2"),
+        )
+        for peer, figure, limit in (("one thread", "one", 1 / 1.5), ("two threads", "two", 1))
     ),
     # The first two limits are 85% of 4,000 a second, and 90% of 320.
     Row(
