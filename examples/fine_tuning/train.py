@@ -22,7 +22,6 @@ EXAMPLES = [
 ]
 
 
-@daglane.remote
 class Trainer:
     def __init__(self, name: str) -> None:
         torch.manual_seed(0)
@@ -58,7 +57,7 @@ def main() -> None:
     parser.add_argument("--epochs", type=int, default=8)
     args = parser.parse_args()
 
-    trainers = [Trainer.remote(args.model) for _ in range(2)]
+    trainers = [daglane.remote(Trainer).remote(args.model) for _ in range(2)]
     daglane.torch.init_process_group(trainers)
     losses, _ = daglane.get([each.train.remote(args.epochs) for each in trainers])
     for epoch, loss in enumerate(losses):

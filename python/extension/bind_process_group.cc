@@ -52,10 +52,12 @@ nb::dict CodesOf(const Names& names, Projection name_of = {}) {
 struct TransferHandle {
   std::shared_ptr<group::ProcessGroup> group;
   PointToPoint::TransferPtr transfer;
+  double timeout_seconds;
 
   std::optional<int> Wait(std::optional<double> seconds) const {
-    const auto peer =
-        WithoutGil([&] { return group->point_to_point().Wait(*transfer, DeadlineIn(seconds)); });
+    const auto peer = WithoutGil([&] {
+      return group->point_to_point().Wait(*transfer, seconds.value_or(timeout_seconds), !seconds);
+    });
     if (!peer) return std::nullopt;
     CheckGroup(peer->status());
     return **peer;
@@ -128,15 +130,11 @@ class GroupRank {
     RefuseForkedChild();
     if (peer && (*peer < 0 || *peer >= group_->context().size()))
       CheckGroup(BadArgument("the group has no rank ", *peer));
-    const PointToPoint::Request request{is_send,
-                                        peer.value_or(PointToPoint::kAnySource),
-                                        tag,
-                                        ViewOfBuffer(buffer).AsTensor(),
-                                        CurrentExecutionId(),
-                                        timeout_seconds_};
+    const PointToPoint::Request request{is_send, peer.value_or(PointToPoint::kAnySource), tag,
+                                        ViewOfBuffer(buffer).AsTensor(), CurrentExecutionId()};
     const auto started = WithoutGil([&] { return group_->point_to_point().Start(request); });
     CheckGroup(started.status());
-    return {group_, *started};
+    return {group_, *started, timeout_seconds_};
   }
 
   void CheckInStep() const { CheckGroup(group_->Check(CurrentExecutionId())); }

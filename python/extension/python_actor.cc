@@ -284,7 +284,7 @@ void RunCollective(const char* op, nb::handle attrs, nb::handle output, nb::hand
 }  // namespace
 
 group::ExecutionId CurrentExecutionId() {
-  if (current_call == nullptr) return 0;
+  if (current_call == nullptr) return group::kUnknownExecution;
   return group::ExecutionIdOf(static_cast<const worker::Task*>(current_call->worker)->deployment(),
                               current_call->execution);
 }

@@ -8,7 +8,7 @@ namespace daglane::python {
 
 void BindWorker(nanobind::module_& module);
 
-// That of the graph's task that this thread is in, if any.
+// That of the call or task that this thread is in.
 group::ExecutionId CurrentExecutionId();
 
 }  // namespace daglane::python

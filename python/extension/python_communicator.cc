@@ -1,7 +1,7 @@
 // Its send and recv may block, and nothing can interrupt them. So the two ends first agree, over
 // their link, that both will make the call: the reader claims a value, and the writer confirms. An
 // end that closes instead frees the other, and leaves no transfer unmatched in a process group that
-// may outlive the graph.
+// may outlive the graph. A collective has no such promise, as docs/gpu.md says.
 #include "python/extension/python_communicator.h"
 
 #include <algorithm>

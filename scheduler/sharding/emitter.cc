@@ -140,11 +140,19 @@ class Emitter {
 
   void AddTasks(const Operation& operation, const Strategy& strategy) {
     const Shards& results = Declare(operation.result, strategy.result);
+    std::vector<Shards> args;
+    for (size_t i = 0; i < operation.args.size(); ++i) {
+      const Shards& held = shards_.at({operation.args[i], strategy.args[i]});
+      // A method gets the terms of a sum in the dtype that it expects.
+      const bool converts = task_->op == nullptr && strategy.args[i].is_partial();
+      args.push_back(converts ? StandInsOf(held, problem_.variables[operation.args[i]].type.dtype)
+                              : held);
+      Convert(held, args.back());
+    }
     for (int rank = 0; rank < mesh_.size(); ++rank) {
       GraphTask& task = AddTask({.op = task_->op, .dim = task_->dim, .keywords = task_->keywords},
                                 rank, results[rank]);
-      for (size_t i = 0; i < operation.args.size(); ++i)
-        task.args.push_back(shards_.at({operation.args[i], strategy.args[i]})[rank]);
+      for (const Shards& arg : args) task.args.push_back(arg[rank]);
       const Operand& whole = problem_.variables[operation.result].type;
       if (task.op != nullptr && whole.LocalDType(strategy.result) != whole.dtype)
         task.result_dtype = graph_.values[results[rank]].type.dtype;

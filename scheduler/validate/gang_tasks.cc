@@ -105,6 +105,10 @@ absl::Status CheckSupplied(const ValidatedGraph& graph, const GraphMeeting& meet
   const std::string name = Quote(graph.def->communicators(communicator).name());
   if (!std::ranges::is_permutation(meeting.actors, graph.communicators[communicator]))
     return BadArgument("its ranks must be exactly the actors of the communicator ", name);
+  if (collective.op != CollectiveOp::kAllReduce &&
+      meeting.actors != graph.communicators[communicator])
+    return BadArgument("its ranks must be in the order that the communicator ", name,
+                       " gives them");
   if (!collective.reduces() && collective.op != CollectiveOp::kAllGather)
     return BadArgument("the communicator ", name,
                        " can run only all_reduce, all_gather and reduce_scatter");

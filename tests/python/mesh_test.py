@@ -93,6 +93,14 @@ def test_float16_terms_in_a_pinned_layout_keep_their_dtype():
     assert np.array_equal(sum(terms), whole)
 
 
+def test_a_method_gets_float16_terms_as_float16():
+    mesh = Mesh([Probe.remote(), Probe.remote()])
+    x, weight = numbers(2, 4).astype(np.float16), numbers(6, 4).astype(np.float16)
+    layer = ops.linear.bind(like(x), weight, mesh=mesh)
+    terms = mesh.bind("echo", layer, arg_layouts=["R,R,P0"]).with_type("float16", [2, 6])
+    assert np.array_equal(terms.with_layout("R,R,P0").execute(x).get(), x @ weight.T)
+
+
 @pytest.mark.parametrize("order", [None, "none"])
 def test_weights_that_are_packed_give_the_same_products(order):
     """The sizes are on both sides of a panel's, a block's and a tile's."""

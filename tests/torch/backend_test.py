@@ -1,9 +1,11 @@
 """The "daglane" backend of torch.distributed: its operations, and how they fail."""
 
+import gc
 import json
 import os
 import signal
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
 import pytest
@@ -124,19 +126,63 @@ def check_raises(ranks):
         assert "has raised in" in error_of(ref)
 
 
+def check_raises_in_different_calls(ranks):
+    def train(fails_before, fails_after):
+        return (fails_before and fail(), total(), fails_after and fail())[1]
+
+    daglane.torch.init_process_group(ranks)
+    first, *others = ranks
+    first.run.remote(train, False, True)
+    stranded = first.run.remote(train, False, False)
+    for each in others:
+        for fails_before in (False, True, False):
+            each.run.remote(train, fails_before, False)
+    assert "has raised in 'run'" in error_of(stranded)
+
+
 def check_leaving(ranks):
     def send_and_leave():
-        dist.send(torch.ones(200_000), 0)
+        dist.isend(torch.ones(2_000_000), 0)
         dist.destroy_process_group()
+        gc.collect()
 
     daglane.torch.init_process_group(ranks)
     ranks[1].run.remote(send_and_leave).get()
-    assert ranks[0].run.remote(receive_from, 1, (200_000,)).get() == [1] * 200_000
+    assert ranks[0].run.remote(receive_from, 1, (2_000_000,)).get() == [1] * 2_000_000
     ranks[2].run.remote(dist.send, torch.ones(2), 0)
     assert "sends float32[2] to rank 0" in error_of(ranks[0].run.remote(receive_from, None))
     daglane.torch.init_process_group(ranks)
     ranks[1].run.remote(dist.destroy_process_group).get()
     assert "has destroyed the process group" in error_of(ranks[0].run.remote(total))
+
+
+# Those that a rank has kept.
+groups = []
+
+
+def use_old_group():
+    groups.pop().allreduce([torch.ones(1)]).get_future().wait()
+
+
+def pair_up():
+    store = dist.group.WORLD._store
+    if dist.get_rank() == 0:
+        store.wait(["left"])
+    pair = dist.new_group([0, 1])
+    if dist.get_rank() == 2:
+        dist.destroy_process_group()
+        store.set("left", "")
+    else:
+        dist.all_reduce(torch.ones(1), group=pair, async_op=True).wait()
+        groups.append(pair)
+
+
+def check_destroyed_groups(ranks):
+    daglane.torch.init_process_group(ranks)
+    on_each(ranks, pair_up)
+    daglane.torch.init_process_group(ranks)
+    with pytest.raises(RuntimeError, match="has aborted the process group"):
+        ranks[0].run.remote(use_old_group).get(timeout=PATIENCE)
 
 
 def check_timeouts(ranks):
@@ -155,6 +201,8 @@ def test_failures_name_their_rank(ranks, two_nodes):
     check_disagreements(ranks)
     check_raises(ranks)
     check_leaving(ranks)
+    check_raises_in_different_calls(ranks)
+    check_destroyed_groups(ranks)
     check_timeouts(ranks)
 
     daglane.torch.init_process_group(ranks)
@@ -209,6 +257,27 @@ def test_a_task_that_one_rank_skips_is_never_paired_with_a_later_one(two_nodes):
     eventually(lambda: "waits for rank 0" in waiting_of(two_nodes, b))
     graph.execute(1.0)
     assert "are in different executions of a graph" in error_of(stranded)
+    graph.teardown()
+
+    daglane.torch.init_process_group([a, b])
+    sent = b.run.bind(lambda n: dist.send(torch.tensor([n]), 0), x)
+    graph = MultiOutputNode([a.run.bind(lambda _: receive_from(1), checked), sent]).compile()
+    assert graph.execute(1.0)[0].get() == [1]
+    graph.execute(0.0)
+    assert "are in different executions of a graph" in error_of(graph.execute(2.0)[0])
+    graph.teardown()
+
+    # A thread of the actor's own does not say which execution it works for.
+    def on_a_thread(number, fails):
+        return fail() if fails else ThreadPoolExecutor().submit(total, number).result()
+
+    daglane.torch.init_process_group([a, b])
+    parts = InputNode()
+    calls = [a.run.bind(on_a_thread, parts[0], False), b.run.bind(on_a_thread, parts[0], parts[1])]
+    graph = MultiOutputNode(calls).compile()
+    assert daglane.get(graph.execute(1.0, False)) == [2, 2]
+    for ref in [graph.execute(2.0, True)[0], *graph.execute(3.0, False)]:
+        assert "has raised in" in error_of(ref)
 
 
 @daglane.remote
@@ -279,7 +348,8 @@ def test_bad_lists_of_actors_are_refused(two_nodes):
 def test_outside_an_actor_it_says_what_to_do(imports):
     program = f"""
 import {imports}
-torch.distributed.init_process_group("daglane", store=torch.distributed.HashStore(), rank=0, world_size=1)
+dist = torch.distributed
+dist.init_process_group("daglane", store=dist.HashStore(), rank=0, world_size=1)
 """
     assert "only inside Daglane actors" in run(sys.executable, "-c", program, status=1).stderr
 

@@ -183,6 +183,7 @@ def test_it_runs_collectives_beside_its_edges(group):
         ).get()
     for make, message in [
         (lambda: collective.allreduce.bind(parts[:1], transport=mine), "exactly the actors"),
+        (lambda: collective.allgather.bind(parts[::-1], transport=mine), "must be in the order"),
         (lambda: collective.broadcast.bind(parts, transport=mine), "can run only all_reduce"),
         (lambda: collective.allreduce.bind(parts, transport=mine, scale=2), "takes no scale"),
     ]:

@@ -169,14 +169,16 @@ def transfers():
         dist.isend(values(tag, (700, 700)).T, after, tag=tag)
     dist.barrier()
     for tag in (2, 0, 1):
-        assert dist.recv(out := torch.empty(700, 700).T, before, tag=tag) == before
+        out = torch.empty(700, 700).T
+        assert dist.recv(out, before, tag=tag) == before
         same(out, values(tag, (700, 700)).T)
     dist.barrier()
 
     if rank != 0:
         dist.send(torch.tensor([rank]), 0)
     for _ in range(size - 1 if rank == 0 else 0):
-        assert dist.recv(out := torch.tensor([0])) == out.item()
+        out = torch.tensor([0])
+        assert dist.recv(out) == out.item()
     dist.barrier()
 
 
@@ -246,6 +248,8 @@ def futures_and_timeouts():
 
     assert work.get_future().then(reduce_again).wait() is total
     assert total.tolist() == [size * size] * 2
+    first, second = (dist.all_reduce(total.clone(), async_op=True).get_future() for _ in range(2))
+    assert first.then(lambda _: second.wait()[0]).wait().tolist() == [size**3] * 2
 
 
 def bad_arguments():

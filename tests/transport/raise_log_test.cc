@@ -46,6 +46,17 @@ TEST_CASE_METHOD(Pair, "ranks are in step again once the same methods have raise
   CHECK(mine.Peek(0).stamp.digest != theirs.Peek(0).stamp.digest);
 }
 
+TEST_CASE_METHOD(Pair, "raises in different calls of one method do not cancel") {
+  mine.CountCall("step");
+  theirs.CountCall("step");
+  Agree(0);
+  mine.RecordRaise(0, "step", "after its collective");
+  theirs.CountCall("step");
+  mine.Add(theirs.RecordRaise(0, "step", "before its next"));
+  CHECK(ObstacleIn(0));
+  CHECK(mine.Compare(mine.Peek(0).stamp, theirs.Peek(0).stamp) == RaiseLog::Pairing::kOutOfStep);
+}
+
 TEST_CASE_METHOD(Pair, "a raise in a task fails its own execution, unless the graph is unknown") {
   const ExecutionId failed = ExecutionIdOf(7, 1);
   Agree(ExecutionIdOf(7, 0));

@@ -66,7 +66,6 @@ def training_step(communicates: bool) -> Figures:
     return figures
 
 
-@daglane.remote(num_cpus=1)
 class Rank:
     def run(self, workload: str) -> Figures:
         return {
@@ -80,7 +79,7 @@ class Rank:
 
 def main() -> None:
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
-    ranks = [Rank.remote(), Rank.remote()]
+    ranks = [daglane.remote(Rank).options(num_cpus=1).remote() for _ in range(2)]
     daglane.torch.init_process_group(ranks, sys.argv[1])
     figures = daglane.get([each.run.remote(sys.argv[2]) for each in ranks])[0]
     print("figures:", json.dumps(figures))

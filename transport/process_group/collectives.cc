@@ -161,19 +161,8 @@ absl::StatusOr<bool> Collectives::TakeHeaders(const Turn& turn) {
 
 absl::Status Collectives::CompareStamps() const {
   const Stamp& own = OpHeader(headers_[context_.rank()]).stamp();
-  for (int rank = 0; rank < context_.size(); ++rank) {
-    const Stamp& other = OpHeader(headers_[rank]).stamp();
-    if (other.digest != own.digest) return context_.FailOutOfStep(rank);
-    if (other.execution == own.execution) continue;
-    if (DeploymentOf(other.execution) == DeploymentOf(own.execution)) {
-      return context_.Fail(absl::AbortedError(
-          context_.Who(std::array{context_.rank(), rank}) +
-          " are in different executions of a graph, so one has not run its task. Pass the calls to "
-          "together(), which makes all ranks skip a task or none"));
-    }
-    // Execution numbers say nothing of the order across graphs and calls.
-    if (context_.raises().HasAnyExecutionFailed()) return context_.FailOutOfStep(rank);
-  }
+  for (int rank = 0; rank < context_.size(); ++rank)
+    RETURN_IF_ERROR(context_.CheckPairing(own, rank, OpHeader(headers_[rank]).stamp()));
   return absl::OkStatus();
 }
 

@@ -48,9 +48,8 @@ absl::StatusOr<PointToPoint::TransferPtr> PointToPoint::Start(Request request) {
   RaiseLog& raises = context_.raises();
   const Turn turn = request.is_send ? raises.BeginSend(request.execution, request.peer)
                                     : raises.Peek(request.execution);
-  const Deadline deadline = DeadlineIn(request.timeout_seconds);
   const TransferPtr transfer =
-      unfinished_.emplace_back(std::make_shared<Transfer>(std::move(request), turn, deadline));
+      unfinished_.emplace_back(std::make_shared<Transfer>(std::move(request), turn));
   if (transfer->request.is_send) {
     peers_[transfer->request.peer].sends.push_back(transfer);
   } else {
@@ -62,11 +61,16 @@ absl::StatusOr<PointToPoint::TransferPtr> PointToPoint::Start(Request request) {
   return transfer;
 }
 
-std::optional<absl::StatusOr<int>> PointToPoint::Wait(const Transfer& transfer, Deadline until) {
+std::optional<absl::StatusOr<int>> PointToPoint::Wait(const Transfer& transfer, double seconds,
+                                                      bool is_timeout) {
   Lock lock(mutex_);
   auto is_done = [&] { return transfer.outcome.has_value(); };
   auto wait = [&](Deadline deadline) { return Drive(lock, is_done, deadline); };
-  if (!is_done()) context_.Await(wait, [&] { return Describe(transfer); }, until);
+  if (!is_done()) context_.Await(wait, [&] { return Describe(transfer); }, DeadlineIn(seconds));
+  if (!is_done() && is_timeout) {
+    context_.TimeOut(Describe(transfer), seconds).IgnoreError();
+    Progress();
+  }
   if (!transfer.outcome) return std::nullopt;
   return transfer.outcome->ok() ? absl::StatusOr<int>(transfer.request.peer) : *transfer.outcome;
 }
@@ -98,8 +102,7 @@ void PointToPoint::DriveInBackground() {
     lock.unlock();
     std::this_thread::sleep_for(kBackgroundDelay);
     lock.lock();
-    // Progress notices a timeout, which rings no doorbell.
-    if (!is_driven_) Drive(lock, is_idle, Clock::now() + std::chrono::milliseconds(200));
+    if (!is_driven_) Drive(lock, is_idle, kNever);
   }
 }
 
@@ -215,12 +218,8 @@ absl::Status PointToPoint::Deliver() {
         !raises.HasHeardOf(arrival->source, header.stamp())) {
       continue;
     }
-    // A message from before a raise, or from after one, may be meant for another receive.
-    const Stamp& own = arrival->receive->turn.stamp;
-    const Stamp& other = header.stamp();
-    if (other.digest != own.digest ||
-        (other.execution != own.execution && raises.HasAnyExecutionFailed()))
-      return context_.FailOutOfStep(arrival->source);
+    RETURN_IF_ERROR(
+        context_.CheckPairing(arrival->receive->turn.stamp, arrival->source, header.stamp()));
     const Tensor& tensor = arrival->receive->request.tensor;
     absl::Status outcome;
     if (!Fits(tensor, header)) {
@@ -239,12 +238,9 @@ absl::Status PointToPoint::Deliver() {
 
 absl::Status PointToPoint::CheckUnfinished() {
   const RaiseLog& raises = context_.raises();
-  const Deadline now = Clock::now();
+  if (raises.version() == 0) return absl::OkStatus();
   for (const TransferPtr& transfer : unfinished_) {
     const Request& request = transfer->request;
-    if (now >= transfer->deadline)
-      return context_.TimeOut(Describe(*transfer), request.timeout_seconds);
-    if (raises.version() == 0) continue;
     // A receive from any source outlives the ranks that have left, until all of them have.
     int num_left = 0;
     for (int peer = 0; peer < context_.size(); ++peer) {

@@ -32,14 +32,12 @@ class PointToPoint {
     // It is contiguous and in host memory, and must stay until the transfer has an outcome.
     Tensor tensor;
     ExecutionId execution;
-    double timeout_seconds;
   };
 
   // Only this class uses the members.
   struct Transfer {
     Request request;
     Turn turn;
-    Deadline deadline;
     // For a send: how much of the tensor has been written, once the header has.
     std::optional<size_t> sent;
     std::optional<absl::Status> outcome;
@@ -51,8 +49,10 @@ class PointToPoint {
 
   absl::StatusOr<TransferPtr> Start(Request request);
 
-  // Returns the rank at the other end, or nothing if `until` comes first.
-  std::optional<absl::StatusOr<int>> Wait(const Transfer& transfer, Deadline until);
+  // Returns the rank at the other end, or nothing if that many seconds pass first. If they are the
+  // group's timeout, their passing ends the group.
+  std::optional<absl::StatusOr<int>> Wait(const Transfer& transfer, double seconds,
+                                          bool is_timeout);
 
  private:
   // A message whose header has come.

@@ -56,6 +56,11 @@ absl::StatusOr<bool> ProcessGroup::AwaitOpen(Deadline until) {
   return false;
 }
 
+void ProcessGroup::NoteCall(std::string_view method) {
+  const std::scoped_lock lock(mutex_);
+  if (context_ != nullptr) context_->raises().CountCall(method);
+}
+
 void ProcessGroup::NoteRaise(ExecutionId execution, std::string_view method,
                              std::string_view reason) {
   const std::scoped_lock lock(mutex_);
@@ -89,7 +94,7 @@ absl::Status ProcessGroup::Check(ExecutionId execution) {
   RETURN_IF_ERROR(lanes_[0]->peers.status());
   RaiseLog& raises = context_->raises();
   const auto obstacle = raises.ObstacleToCollective(raises.Peek(execution));
-  return obstacle ? context_->Fail(*obstacle) : absl::OkStatus();
+  return obstacle && !obstacle->has_left ? context_->Fail(*obstacle) : absl::OkStatus();
 }
 
 void ProcessGroup::Send(const internal::GroupMessage& message) const {

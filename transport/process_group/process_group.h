@@ -29,6 +29,7 @@ class ProcessGroup {
   Collectives& collectives() { return *collectives_; }
   PointToPoint& point_to_point() { return *point_to_point_; }
 
+  void NoteCall(std::string_view method);
   // Tells the other ranks that a method has raised on this one.
   void NoteRaise(ExecutionId execution, std::string_view method, std::string_view reason);
   // Tells them that this rank will begin no more operations.
@@ -36,7 +37,8 @@ class ProcessGroup {
   // Ends the group on every rank, and returns the first such cause.
   absl::Status Fail(const absl::Status& cause);
 
-  // Requires that it is open. It fails if a collective in that execution could not succeed.
+  // Requires that it is open. It fails if a death or a raise would fail a collective in that
+  // execution.
   absl::Status Check(ExecutionId execution);
 
  private:

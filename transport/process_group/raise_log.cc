@@ -7,13 +7,14 @@
 namespace daglane::group {
 
 Turn RaiseLog::Begin(ExecutionId execution) {
-  if (execution != 0) deployments_.insert(DeploymentOf(execution));
+  if (DeploymentOf(execution) != 0) deployments_.insert(DeploymentOf(execution));
   return {{execution, heard_[rank_], digest_}, ordinal_};
 }
 
 Turn RaiseLog::BeginCollective(ExecutionId execution) {
   const std::scoped_lock lock(mutex_);
   ++pending_;
+  if (!calls_.empty()) calls_.clear();
   return Begin(execution);
 }
 
@@ -34,6 +35,11 @@ Turn RaiseLog::Peek(ExecutionId execution) {
   return Begin(execution);
 }
 
+void RaiseLog::CountCall(std::string_view method) {
+  const std::scoped_lock lock(mutex_);
+  ++calls_[method];
+}
+
 RaiseLog::Raise RaiseLog::Announce(std::string_view reason) const {
   Raise raise;
   raise.set_rank(rank_);
@@ -50,7 +56,9 @@ RaiseLog::Raise RaiseLog::RecordRaise(ExecutionId execution, std::string_view me
   raise.set_execution(execution);
   if (execution == 0) {
     raise.set_ordinal(++ordinal_);
-    digest_ = (digest_ * 1'000'003) + static_cast<uint32_t>(std::hash<std::string_view>()(method));
+    for (const size_t part : {std::hash<std::string_view>()(method), size_t{calls_[method]}})
+      digest_ = (digest_ * 1'000'003) + static_cast<uint32_t>(part);
+    raise.set_digest(digest_);
   }
   Keep(raise);
   return raise;
@@ -72,8 +80,9 @@ void RaiseLog::Keep(const Raise& raise) {
   if (raises_.size() == kMostKept) raises_.pop_front();
   raises_.push_back(raise);
   if (raise.execution() != 0) has_any_execution_failed_ = true;
-  ++heard_[raise.rank()];
+  // Whoever sees the second change must see the first.
   ++version_;
+  ++heard_[raise.rank()];
 }
 
 bool RaiseLog::HasFailed(ExecutionId execution) const {
@@ -87,9 +96,25 @@ std::optional<RaiseLog::Obstacle> RaiseLog::Latest() const {
   return Obstacle{raises_.back().rank(), raises_.back().reason(), true};
 }
 
+RaiseLog::Pairing RaiseLog::Compare(const Stamp& own, const Stamp& other) const {
+  if (own.digest != other.digest) return Pairing::kOutOfStep;
+  if (own.execution == other.execution && own.execution != kUnknownExecution)
+    return Pairing::kRight;
+  if (DeploymentOf(own.execution) != 0 &&
+      DeploymentOf(own.execution) == DeploymentOf(other.execution))
+    return Pairing::kOtherExecution;
+  // Execution numbers say nothing of the order across graphs, calls and threads.
+  return has_any_execution_failed_ ? Pairing::kOutOfStep : Pairing::kRight;
+}
+
 bool RaiseLog::Concerns(const Raise& raise, const Turn& turn) const {
   if (raise.has_left()) return true;
-  if (raise.execution() == 0) return raise.ordinal() > turn.ordinal && raise.rank() != rank_;
+  if (raise.execution() == 0) {
+    return raise.rank() != rank_ &&
+           (raise.ordinal() == turn.ordinal ? raise.digest() != turn.stamp.digest
+                                            : raise.ordinal() > turn.ordinal);
+  }
+  if (turn.stamp.execution == kUnknownExecution) return true;
   // A rank that takes no part in that graph cannot tell which of its operations have lost their
   // match.
   return raise.execution() == turn.stamp.execution ||
@@ -102,7 +127,7 @@ std::optional<RaiseLog::Obstacle> RaiseLog::ObstacleToCollective(const Turn& tur
     if (raise.collectives() > agreed_ || !Concerns(raise, turn)) continue;
     const bool is_same_execution =
         raise.execution() != 0 && raise.execution() == turn.stamp.execution;
-    return Obstacle{raise.rank(), raise.reason(), !is_same_execution};
+    return Obstacle{raise.rank(), raise.reason(), !is_same_execution, raise.has_left()};
   }
   return std::nullopt;
 }

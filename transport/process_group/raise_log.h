@@ -5,7 +5,8 @@
 // to every rank, with the number of operations that came before it.
 //
 // - A raise in an ordinary call ends the group at the next operation, unless every rank has raised
-//   from a method of the same name by then. No rank is ahead of another in that case.
+//   from the same call by then: that of the same method, counted from the last collective. No rank
+//   is ahead of another in that case.
 // - A raise in a graph's task fails the later collectives of that execution, and nothing else. The
 //   execution's number tells those from the next execution's.
 //
@@ -20,13 +21,16 @@
 #include <set>
 #include <vector>
 
+#include "absl/container/flat_hash_map.h"
 #include "daglane/internal/control.pb.h"
 #include "transport/collective/op_header.h"
 
 namespace daglane::group {
 
-// Names one execution of one graph. It is 0 outside any graph.
+// Names one execution of one graph. It is 0 in an ordinary call.
 using ExecutionId = uint64_t;
+// For an operation on a thread that is in no call or task, and so could be working for any.
+inline constexpr ExecutionId kUnknownExecution = 1;
 constexpr ExecutionId ExecutionIdOf(uint32_t deployment, int64_t number) {
   return deployment == 0 ? 0 : (uint64_t{deployment} << 32) | static_cast<uint32_t>(number);
 }
@@ -63,6 +67,9 @@ class RaiseLog {
   Turn BeginSend(ExecutionId execution, int peer);
   Turn Peek(ExecutionId execution);
 
+  // Call it as each ordinary call begins.
+  void CountCall(std::string_view method);
+
   // These record what this rank has done, and return what the others must Add.
   Raise RecordRaise(ExecutionId execution, std::string_view method, std::string_view reason);
   Raise RecordLeaving();
@@ -74,8 +81,11 @@ class RaiseLog {
 
   bool HasHeardOf(int rank, const Stamp& stamp) const { return heard_[rank] >= stamp.num_raises; }
   bool HasFailed(ExecutionId execution) const;
-  bool HasAnyExecutionFailed() const { return has_any_execution_failed_; }
   std::optional<Obstacle> Latest() const;
+
+  enum class Pairing { kRight, kOutOfStep, kOtherExecution };
+  // Whether two ranks' operations were meant for each other. Requires HasHeardOf for the other's.
+  Pairing Compare(const Stamp& own, const Stamp& other) const;
 
   // For the collective that is next to be agreed on.
   std::optional<Obstacle> ObstacleToCollective(const Turn& turn) const;
@@ -100,9 +110,11 @@ class RaiseLog {
 
   mutable std::mutex mutex_;
   std::deque<Raise> raises_;
-  // Of this rank's ordinary calls that have raised: their number, and a hash of their names.
+  // Of this rank's ordinary calls that have raised: their number, and a hash of which they were.
   uint64_t ordinal_ = 0;
   uint32_t digest_ = 0;
+  // By method, the ordinary calls that have begun since this rank last asked for a collective.
+  absl::flat_hash_map<std::string, uint32_t> calls_;
   // The collectives that all ranks have agreed on, and those of this rank that have yet to be.
   uint64_t agreed_ = 0;
   uint64_t pending_ = 0;

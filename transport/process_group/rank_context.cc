@@ -46,10 +46,15 @@ absl::Status RankContext::Fail(const RaiseLog::Obstacle& obstacle) const {
   return obstacle.ends_group ? Fail(cause) : cause;
 }
 
-absl::Status RankContext::FailOutOfStep(int rank) const {
+absl::Status RankContext::CheckPairing(const Stamp& own, int rank, const Stamp& other) const {
+  const RaiseLog::Pairing pairing = raises_.Compare(own, other);
+  if (pairing == RaiseLog::Pairing::kRight) return absl::OkStatus();
   const std::optional<RaiseLog::Obstacle> latest = raises_.Latest();
-  return latest ? Fail(*latest)
-                : Fail(absl::AbortedError(Who(std::array{rank_, rank}) + " are out of step"));
+  if (pairing == RaiseLog::Pairing::kOutOfStep && latest) return Fail(*latest);
+  return Fail(absl::AbortedError(
+      Who(std::array{rank_, rank}) +
+      " are in different executions of a graph, so one has not run its task. Pass the calls to "
+      "together(), which makes all ranks skip a task or none"));
 }
 
 absl::Status RankContext::TimeOut(std::string_view wait, double seconds) const {

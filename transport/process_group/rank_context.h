@@ -50,8 +50,8 @@ class RankContext {
   absl::Status Fail(const absl::Status& cause) const { return hooks_.fail(cause); }
   // Ends the group too, if the obstacle calls for that.
   absl::Status Fail(const RaiseLog::Obstacle& obstacle) const;
-  // For when that rank's stamp shows that its operation may not be the match of this rank's.
-  absl::Status FailOutOfStep(int rank) const;
+  // Ends the group unless that rank's operation was meant for this rank's.
+  absl::Status CheckPairing(const Stamp& own, int rank, const Stamp& other) const;
   absl::Status TimeOut(std::string_view wait, double seconds) const;
 
   // Calls `wait` with one short deadline after another, until it returns true or `deadline` has

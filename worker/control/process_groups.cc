@@ -23,7 +23,15 @@ absl::StatusOr<std::shared_ptr<group::ProcessGroup>> ProcessGroups::Join(
   const std::scoped_lock lock(mutex_);
   std::erase_if(groups_, [](const auto& each) { return each.expired(); });
   groups_.push_back(group);
+  has_joined = true;
   return group;
+}
+
+void ProcessGroups::CountCall(std::string_view method) {
+  const std::scoped_lock lock(mutex_);
+  for (const std::weak_ptr<group::ProcessGroup>& each : groups_) {
+    if (const auto group = each.lock()) group->NoteCall(method);
+  }
 }
 
 void ProcessGroups::NoteRaise(group::ExecutionId execution, std::string_view method,

@@ -27,10 +27,21 @@ class ProcessGroups {
   absl::StatusOr<std::shared_ptr<group::ProcessGroup>> Join(
       const internal::GroupMessage::Join& join);
 
+  // Tells every group that an ordinary call begins. It costs one load in an actor that has had
+  // none.
+  static void NoteCall(std::string_view method) {
+    if (has_joined.load(std::memory_order_relaxed)) [[unlikely]] {
+      OfThisProcess().CountCall(method);
+    }
+  }
   // Tells every group that a call or a task has ended with that error value.
   void NoteRaise(group::ExecutionId execution, std::string_view method, const Value& error);
 
  private:
+  void CountCall(std::string_view method);
+
+  static inline std::atomic<bool> has_joined = false;
+
   CommandQueue* commands_ = nullptr;
   StatusPage* status_ = nullptr;
   std::mutex mutex_;

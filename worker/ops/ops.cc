@@ -32,6 +32,7 @@ absl::Status RunOnGpu(GpuBackend& gpu, Op op, std::span<Tensor> in, std::optiona
     if (operand.on_gpu()) continue;
     ASSIGN_OR_RETURN(operand, gpu.CopyToGpu(operand));
   }
+  if (op == Op::kIdentity) RETURN_IF_ERROR(gpu.Prepare(op));
   return gpu.RunKernel(op, in, dim, common, out);
 }
 
@@ -61,7 +62,8 @@ absl::StatusOr<Value> Apply(Op op, OpSettings settings, GpuBackend* gpu, const d
     }
     operands[i] = std::move(args[i]).AsTensor();
   }
-  const bool on_gpu = gpu != nullptr && !type.plain;
+  // A conversion leaves a tensor where it is.
+  const bool on_gpu = op == Op::kIdentity ? operands[0].on_gpu() : gpu != nullptr && !type.plain;
   const auto borrow = on_gpu ? call.gpu->borrow : call.borrow;
   Tensor result =
       detail::Checked(borrow(&call, 0, static_cast<uint8_t>(dtype), shape.data(), shape.size()))
@@ -117,7 +119,7 @@ Method SliceOp(const Cut& cut, GpuBackend* gpu) {
 absl::StatusOr<Method> BuiltInOp(std::string_view name, OpSettings settings, GpuBackend* gpu) {
   const OpSignature* signature = FindOp(name == "convert" ? "identity" : name);
   if (signature == nullptr) return BadArgument("there is no built-in op ", Quote(name), ".");
-  if (gpu != nullptr && (signature->op != Op::kIdentity || settings.result_dtype)) {
+  if (gpu != nullptr && signature->op != Op::kIdentity) {
     RETURN_IF_ERROR(gpu->Prepare(signature->op));
   } else if (signature->op == Op::kLinear) {
     RETURN_IF_ERROR(LoadBlas());

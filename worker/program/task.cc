@@ -194,6 +194,7 @@ Value Task::Attribute(Value returned, int64_t execution) const {
 
 Value Task::Call(const Invocation& invocation, std::shared_ptr<DeferredResult>& deferred) {
   const std::span<Value> args = invocation.args;
+  if (deployment_ == 0) ProcessGroups::NoteCall(name_);
   for (Value& arg : args) {
     if (takes_packed_lists_ || !HasPackedList(arg)) continue;
     arg = ExpandPackedLists(arg);

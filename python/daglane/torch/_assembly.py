@@ -20,7 +20,7 @@ from daglane.torch._support import FLOATS, Call, as_built_in, role_of
 _NOBODY, _MESH, _HOST = -1, 0, 1
 # Without a budget, each actor of the mesh may hold this much more than its share of the weights.
 _SPARE_BYTES = 1 << 20
-# By default, glibc returns a stage's tensors to the system, and the next stage faults them in again.
+# By default, glibc returns a stage's tensors to the system, and the next faults them in again.
 _KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(64 << 20)}
 
 
@@ -62,6 +62,12 @@ def _layer_name(node: Any) -> str:
     return str(node.name)
 
 
+def _divides(linear: Call, size: int) -> bool:
+    """Whether its weight can be cut into that many parts. A size that varies cannot be cut."""
+    outer, inner = sizes_of(linear.args[1])[:: -1 if linear.is_transposed else 1]
+    return outer % size == 0 or (inner % size == 0 and sizes_of(linear.args[0])[-1] != -1)
+
+
 class _Assembler:
     def __init__(self, exported: Exported, mesh: Mesh, folder: str) -> None:
         self._exported, self._mesh, self._folder = exported, mesh, folder
@@ -96,8 +102,7 @@ class _Assembler:
             for index, arg in enumerate(call.args):
                 if isinstance(arg, torch.fx.Node) and arg in self._exported.weights:
                     _, tensor = self._exported.weights[arg]
-                    is_matrix = call.op is ops.linear and index == 1
-                    is_cut = is_matrix and any(each % size == 0 for each in tensor.shape)
+                    is_cut = call.op is ops.linear and index == 1 and _divides(call, size)
                     needs[arg, is_cut, call.is_transposed] = tensor.nbytes / (size if is_cut else 1)
         return sum(needs.values()) + _SPARE_BYTES
 

@@ -64,16 +64,13 @@ class ProcessGroup(dist.ProcessGroup):  # type: ignore[misc]
             raise failure("joining the process group", error) from None
         self._steps = Collectives(self._group, rank, size)
         self._queue = CollectiveQueue(self._group)
-        # A caller may drop these, but their tensors must stay until they are completed.
-        self._transfers: list[TransferWork] = []
-        self._transfers_limit = 0
 
-    def allreduce(self, tensors: Tensors | torch.Tensor, opts: Any = None) -> dist.Work | None:
+    def allreduce(self, tensors: Any, opts: Any = None) -> dist.Work | None:
         if opts is None:
             opts = dist.AllreduceOptions()
         [tensor] = tensors if type(tensors) is list else [tensors]
         queue = self._queue
-        # The commonest call takes a shortcut, since the general way would take several times as long.
+        # The commonest call takes a shortcut, since the general way takes several times as long.
         if (
             type(tensor) is torch.Tensor
             and tensor.is_cpu
@@ -234,12 +231,14 @@ class ProcessGroup(dist.ProcessGroup):  # type: ignore[misc]
     def shutdown(self) -> None:
         self._queue.close()
         self._group.leave()
+        TransferWork.prune()
         if "_nccl" in vars(self):
             self._nccl.shutdown()
 
     def abort(self) -> None:
         self._group.abort(f"rank {self.rank()} has aborted the process group")
         self._queue.close()
+        TransferWork.prune()
         if "_nccl" in vars(self):
             self._nccl.abort()
 
@@ -287,14 +286,8 @@ class ProcessGroup(dist.ProcessGroup):  # type: ignore[misc]
     ) -> dist.Work:
         [tensor], staging, name = tensors, Staging(), "send" if is_send else "recv"
         buffer = staging.input(plain(tensor)) if is_send else staging.output(plain(tensor))
-        if len(self._transfers) >= self._transfers_limit:
-            self._transfers = [each for each in self._transfers if not each.is_completed()]
-            self._transfers_limit = 2 * len(self._transfers)
         try:
-            work = TransferWork(
-                name, self._group.start_transfer(is_send, peer, tag, buffer), staging
-            )
+            transfer = self._group.start_transfer(is_send, peer, tag, buffer)
         except _core.GroupError as error:
             raise failure(name, error) from None
-        self._transfers.append(work)
-        return work
+        return TransferWork(name, transfer, staging)

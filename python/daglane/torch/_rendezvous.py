@@ -55,7 +55,7 @@ def join(
     try:
         while not group.await_open(_CHECK_SECONDS):
             check_in_time("the other ranks")
-    except _core.GroupError as error:
+    except BaseException as error:
         group.abort(str(error))
         raise
     return group
@@ -73,7 +73,7 @@ def init_process_group(
 
     Args:
         backend: As PyTorch spells it, such as "cpu:daglane,cuda:nccl".
-        timeout: How long an operation may wait for the other ranks. PyTorch's default is 30 minutes.
+        timeout: How long an operation may wait for the other ranks, by default 30 minutes.
     """
     ranks = list(actors)
     _check_actors(ranks)

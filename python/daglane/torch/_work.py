@@ -1,4 +1,4 @@
-"""The order in which a process group's collectives run, and the handles of unfinished operations."""
+"""The order in which a group's collectives run, and the handles of unfinished operations."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import queue
 import threading
 from collections.abc import Callable
 from datetime import timedelta
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 import torch.distributed as dist
@@ -18,6 +18,8 @@ from daglane.torch._buffers import Staging
 from daglane.torch._collectives import Step
 
 Outcome = concurrent.futures.Future[None]
+# With a second thread, a collective's callback can wait for a later collective.
+_NUM_THREADS = 2
 
 
 def seconds_of(timeout: timedelta | None) -> float | None:
@@ -30,10 +32,15 @@ def failure(name: str, cause: BaseException) -> BaseException:
     return error
 
 
+class _Finishing(threading.local):
+    # How many collectives' callbacks this thread is inside.
+    depth = 0
+
+
 class CollectiveQueue:
     """Runs collectives one at a time, in the order in which they were asked for.
 
-    A thread that waits for one runs it itself, unless the queue's own thread has begun to.
+    A thread that waits for one runs it itself, unless a thread of the queue has begun to.
     """
 
     def __init__(self, group: _core.GroupRank) -> None:
@@ -44,20 +51,25 @@ class CollectiveQueue:
             collections.deque()
         )
         self._wakeups: queue.SimpleQueue[bool] | None = None
-        self._finishing = threading.local()
+        self._finishing = _Finishing()
+        self._is_closed = False
 
     def submit(self, name: str, steps: list[Step], in_background: bool) -> Outcome:
         outcome = Outcome()
         self.waiting.append((name, [(step, self._group.begin()) for step in steps], outcome))
         # A callback of an earlier collective may wait for this one, on the queue's own thread.
-        if not in_background or getattr(self._finishing, "depth", 0):
+        if not in_background or self._is_closed or self._finishing.depth:
             self.run_until(outcome.done)
             return outcome
         if self._wakeups is None:
             self._wakeups = queue.SimpleQueue()
-            threading.Thread(
-                target=self._serve, args=(self._wakeups,), name="daglane-collectives", daemon=True
-            ).start()
+            for _ in range(_NUM_THREADS):
+                threading.Thread(
+                    target=self._serve,
+                    args=(self._wakeups,),
+                    name="daglane-collectives",
+                    daemon=True,
+                ).start()
         self._wakeups.put(True)
         return outcome
 
@@ -69,17 +81,18 @@ class CollectiveQueue:
                     return
                 name, steps, outcome = self.waiting.popleft()
                 errors = [error for each in steps if (error := self._run(name, *each))]
-            depth = getattr(self._finishing, "depth", 0)
-            self._finishing.depth = depth + 1
+            self._finishing.depth += 1
             try:
                 outcome.set_exception(errors[0]) if errors else outcome.set_result(None)
             finally:
-                self._finishing.depth = depth
+                self._finishing.depth -= 1
 
     def close(self) -> None:
-        self.run_until(bool)
+        self._is_closed = True
+        self.run_until(lambda: False)
         if self._wakeups is not None:
-            self._wakeups.put(False)
+            for _ in range(_NUM_THREADS):
+                self._wakeups.put(False)
 
     def _run(self, name: str, step: Step, turn: _core.Turn) -> BaseException | None:
         try:
@@ -94,7 +107,7 @@ class CollectiveQueue:
 
     def _serve(self, wakeups: queue.SimpleQueue[bool]) -> None:
         while wakeups.get():
-            self.run_until(bool)
+            self.run_until(lambda: False)
 
 
 class CollectiveWork(dist.Work):  # type: ignore[misc]
@@ -141,13 +154,27 @@ class CollectiveWork(dist.Work):  # type: ignore[misc]
 
 
 class TransferWork(dist.Work):  # type: ignore[misc]
-    """A send or a receive. Its tensors must be kept until it is completed."""
+    """A send or a receive."""
+
+    # C++ uses their tensors, even if the caller has dropped them and destroyed their group.
+    _unfinished: ClassVar[set[TransferWork]] = set()
+    _prune_at = 0
 
     def __init__(self, name: str, transfer: _core.Transfer, staging: Staging) -> None:
         super().__init__()
         self._name, self._transfer, self._staging = name, transfer, staging
         self._peer: int | None = None
         self._error: BaseException | None = None
+        if len(self._unfinished) > self._prune_at:
+            self.prune()
+        self._unfinished.add(self)
+
+    @staticmethod
+    def prune() -> None:
+        """Lets go of the transfers that have finished with nobody waiting for them."""
+        for each in list(TransferWork._unfinished):
+            each.is_completed()
+        TransferWork._prune_at = 2 * len(TransferWork._unfinished)
 
     def wait(self, timeout: timedelta | None = None) -> bool:
         seconds = seconds_of(timeout)
@@ -179,4 +206,7 @@ class TransferWork(dist.Work):  # type: ignore[misc]
                 self._error = failure(self._name, error)
             if self._peer is not None:
                 self._staging.copy_back()
-        return self._peer is not None or self._error is not None
+        if self._peer is None and self._error is None:
+            return False
+        self._unfinished.discard(self)
+        return True
