@@ -100,7 +100,7 @@ def pipelined(model):
 
 def train(parallelize):
     model, backward = parallelize(load())
-    optimizer = torch.optim.SGD(model.parameters(), lr=0.02, foreach=False)
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.001, foreach=False)
     losses = []
     for _ in range(4):
         optimizer.zero_grad()
