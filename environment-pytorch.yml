@@ -13,6 +13,10 @@ dependencies:
   - fastapi-core=0.136.3
   - uvicorn=0.54.0
   - pytest=9.1.1
+  # For the tests of notebooks and of types.
+  - ipykernel=7.4.0
+  - mypy=1.20.0
+  - pyright=1.1.408
   - pip
   - pip:
       - ray==2.54.0

@@ -75,6 +75,15 @@ Value ActorHandle::Call(std::string_view method, const Value& args, const Value&
   return feeder().Submit(parts, kNever, call);
 }
 
+absl::Status ActorHandle::CancelCall(uint64_t number) const {
+  const std::optional<Ticket> ticket = feeder().TicketOf(number);
+  if (!ticket) return absl::OkStatus();
+  auto request = target_.In<v1::CancelCallRequest>();
+  request.set_source(ticket->source);
+  request.set_number(ticket->number);
+  return session_->rpc().CancelCall(request);
+}
+
 absl::Status ActorHandle::Kill() {
   if (pooled_ != nullptr) {
     feeder().Close(PackError({.code = ErrorCode::kActorDied,

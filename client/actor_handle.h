@@ -46,6 +46,10 @@ class ActorHandle {
   Value Call(std::string_view method, const Value& args, const Value& kwargs,
              ExecutionRef& call) const;
 
+  // Has the actor skip the call with that number, unless it has started. It waits until the actor's
+  // worker knows.
+  absl::Status CancelCall(uint64_t number) const;
+
   // Killing again does nothing.
   absl::Status Kill();
   // Kills only its process, so that it is restarted if its max_restarts allows.

@@ -40,8 +40,12 @@ class GraphHandle {
   ~GraphHandle();
 
   const std::string& name() const { return target_.name; }
+  uint32_t instance() const { return target_.instance; }
   const v1::Plan& plan() const { return *plan_; }
   Feeder& feeder() const { return *feeder_; }
+
+  // What the graph is doing now.
+  absl::StatusOr<v1::DescribeResponse> Describe() const { return session_->rpc().Describe(name()); }
 
   // Writes a timeline of what the graph does until the tracer is stopped.
   absl::StatusOr<std::unique_ptr<Tracer>> Trace(const std::string& path) const;

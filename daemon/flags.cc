@@ -3,7 +3,9 @@
 #include <CLI/CLI.hpp>
 
 #include "core/base/duration.h"
+#include "core/base/label_selector.h"
 #include "core/base/limits.h"
+#include "core/base/text.h"
 
 namespace daglane::daemon {
 namespace {
@@ -37,6 +39,26 @@ CLI::Option* AddChoice(CLI::App& app, const std::string& flag, Enum& target,
       .add_option_function<std::string>(
           flag, [&target, choices](const std::string& name) { target = choices.at(name); }, help)
       ->check(CLI::IsMember(choices).description(""));
+}
+
+void AddLabelFlag(CLI::App& app, Flags& flags) {
+  auto add = [&flags](const std::vector<std::string>& labels) {
+    for (const std::string_view label : labels) {
+      const size_t equals = label.find('=');
+      if (equals == std::string_view::npos)
+        throw CLI::ValidationError("--label", "expected KEY=VALUE, not " + Quote(label) + ".");
+      const std::string_view key = label.substr(0, equals);
+      absl::Status status = CheckLabelText(key);
+      status.Update(CheckLabelText(label.substr(equals + 1)));
+      if (!status.ok()) throw CLI::ValidationError("--label", std::string(status.message()));
+      if (!flags.labels.emplace(key, label.substr(equals + 1)).second)
+        throw CLI::ValidationError("--label", "the key " + Quote(key) + " is given twice.");
+    }
+  };
+  app.add_option_function<std::vector<std::string>>(
+         "--label", add, "A label by which actors can choose this node. Repeat it for each.")
+      ->type_name("KEY=VALUE")
+      ->allow_extra_args(false);
 }
 
 void AddClusterFlags(CLI::App& app, Flags& flags) {
@@ -103,6 +125,7 @@ std::variant<Flags, int> Flags::Parse(int argc, char** argv) {
       ->allow_extra_args(false);
   app.add_option("--node", flags.node, "This node's name. The default is the host's.")
       ->type_name("NAME");
+  AddLabelFlag(app, flags);
   app.add_option("--address-file", flags.address_file,
                  "Write the address here once ready, and remove it at exit.")
       ->type_name("FILE");

@@ -1,6 +1,7 @@
 // daglaned's command line.
 #pragma once
 
+#include <map>
 #include <optional>
 #include <string>
 #include <variant>
@@ -17,6 +18,7 @@ struct Flags {
 
   std::vector<std::string> listen;
   std::string node;
+  std::map<std::string, std::string> labels;
   std::string address_file;
   std::string state_dir;
 

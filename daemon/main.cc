@@ -7,6 +7,7 @@
 #include "absl/log/initialize.h"
 #include "absl/strings/str_join.h"
 #include "client/rpc/file_manifest.h"
+#include "client/rpc/private_address.h"
 #include "daemon/api/attach_server.h"
 #include "daemon/api/grpc_server.h"
 #include "daemon/api/health_service.h"
@@ -24,18 +25,6 @@ namespace daglane::daemon {
 namespace {
 
 using Servers = std::vector<std::unique_ptr<GrpcServer>>;
-
-std::string SocketIn(const std::string& folder) { return "unix:" + folder + "/daemon.sock"; }
-
-absl::StatusOr<std::string> MakePrivateFolder() {
-  const char* preferred = std::getenv("TMPDIR");
-  for (const std::string_view parent : {preferred == nullptr ? "" : preferred, "/tmp"}) {
-    std::string folder = absl::StrCat(parent, "/daglane-XXXXXX");
-    const bool usable = parent.starts_with('/') && client::Address::Parse(SocketIn(folder)).ok();
-    if (usable && mkdtemp(folder.data()) != nullptr) return folder;
-  }
-  return SystemError("cannot make a folder in /tmp");
-}
 
 // Workers inherit these, so an actor that is itself a client uses this daemon.
 void TellWorkers(const Flags& flags, const std::string& address) {
@@ -74,6 +63,7 @@ absl::StatusOr<NodeResources::Options> OpenResources(const Flags& flags, Config&
   const v1::Cluster alone = LocalCluster(config.node, address);
   RETURN_IF_ERROR(scheduler::CheckCluster(alone));
   resources.node = alone.nodes(0);
+  resources.node.mutable_labels()->insert(flags.labels.begin(), flags.labels.end());
   return resources;
 }
 
@@ -153,8 +143,8 @@ absl::Status Run(Flags flags, UniqueFd signals) {
     ASSIGN_OR_RETURN(const int pid, parent.TrustedPeer());
     stop.TieToProcess(pid);
     stop.TieToDescriptor(parent.fd());
-    ASSIGN_OR_RETURN(temporary_files.emplace_back(), MakePrivateFolder());
-    flags.listen = {SocketIn(temporary_files.back())};
+    ASSIGN_OR_RETURN(temporary_files.emplace_back(), client::MakePrivateFolder());
+    flags.listen = {client::PrivateAddress(temporary_files.back())};
   }
 
   ASSIGN_OR_RETURN(Config config, Config::From(flags));

@@ -45,6 +45,8 @@ class FeederBackend {
   virtual bool broken() const { return false; }
   // For calls: whether the actor has died, and has not answered since. Any thread may ask.
   virtual bool is_down() const { return false; }
+  // For calls: the source in their tickets. Request n has the number n + 1 there.
+  virtual uint64_t source() const { return 0; }
   // Whether all that has been sent has left this process. Any thread may ask.
   virtual bool IsDelivered() const { return true; }
 

@@ -102,6 +102,7 @@ class Calls : public std::enable_shared_from_this<Calls> {
   }
 
   bool is_down() const { return is_down_; }
+  uint64_t source() const { return source_ ? source_->id() : 0; }
 
   SubmissionOrder::Outflow MeasureOutflow() {
     const std::scoped_lock lock(mutex_);
@@ -251,6 +252,7 @@ class CallBackend final : public FeederBackend {
   Pace pace() const override { return Pace::kQuick; }
   bool IsDelivered() const override { return calls_->MeasureOutflow().is_delivered; }
   bool is_down() const override { return calls_->is_down(); }
+  uint64_t source() const override { return calls_->source(); }
   bool CanSend() override { return true; }
   void Send(std::span<Value> inputs, const Submission& submission) override {
     calls_->Send(inputs, submission.ticket);

@@ -213,6 +213,12 @@ void Feeder::Cancel(uint64_t number) {
   backend_->Cancel(number - first_of_backend_);
 }
 
+std::optional<Ticket> Feeder::TicketOf(uint64_t number) {
+  const std::scoped_lock sending(send_mutex_);
+  if (const std::scoped_lock lock(mutex_); Find(number) == nullptr) return std::nullopt;
+  return Ticket{.source = backend_->source(), .number = number - first_of_backend_ + 1};
+}
+
 void Feeder::Grant(uint64_t number, uint32_t items) {
   const std::scoped_lock sending(send_mutex_);
   if (number >= first_of_backend_) backend_->Grant(number - first_of_backend_, items);

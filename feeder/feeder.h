@@ -105,6 +105,9 @@ class Feeder : public std::enable_shared_from_this<Feeder> {
   // As Execution::Cancel, for a caller that has kept only the number.
   void Cancel(uint64_t number);
 
+  // The ticket of an ordinary call, less its precedents. Nothing if the call has finished.
+  std::optional<Ticket> TicketOf(uint64_t number);
+
  private:
   friend class Execution;
 

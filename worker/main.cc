@@ -3,7 +3,6 @@
 #include <cstdlib>
 #include <iostream>
 
-#include "absl/debugging/symbolize.h"
 #include "worker/actor/cpp_actor.h"
 #include "worker/control/command_queue.h"
 #include "worker/worker_loop.h"
@@ -23,8 +22,7 @@ void EndWithChildren() {
 
 }  // namespace
 
-int main(int /*argc*/, char** argv) {
-  absl::InitializeSymbolizer(argv[0]);
+int main() {
   // Standard output is a pipe to the log, which should have each line before any crash.
   std::ignore = std::setvbuf(stdout, nullptr, _IOLBF, 0);
   std::ignore = std::atexit(EndWithChildren);

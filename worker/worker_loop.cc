@@ -7,6 +7,7 @@
 #include <csignal>
 
 #include "absl/base/no_destructor.h"
+#include "absl/cleanup/cleanup.h"
 #include "core/base/own_actor.h"
 #include "core/base/status.h"
 #include "core/base/subprocess.h"
@@ -15,18 +16,18 @@
 #include "transport/ipc/waiter.h"
 #include "worker/calls/call_server.h"
 #include "worker/control/command_queue.h"
-#include "worker/control/process_groups.h"
+#include "worker/control/this_worker.h"
 #include "worker/gpu/nvidia_folders.h"
 #include "worker/program/dataflow_program.h"
+#include "worker/program/run_queue.h"
 #include "worker/program/sequential_program.h"
-#include "worker/run_queue.h"
 
 namespace daglane::worker {
 namespace {
 
 // The actors of a mesh are woken together, and the kernel often puts them all on the waker's core,
 // where they then run in turn. So they stay awake across the short stages of other actors.
-constexpr std::chrono::milliseconds kMeshYieldTime(4);
+constexpr std::chrono::milliseconds kMeshBusyTime(4);
 
 absl::Status PinToCpus(const internal::Construct& request) {
   if (request.def().cpu_ids().empty()) return absl::OkStatus();
@@ -58,7 +59,12 @@ class Worker {
 
   absl::Status Construct(const ActorLoader& load, const internal::Construct& request) {
     RETURN_IF_ERROR(PinToCpus(request));
-    has_code_ = request.def().has_cpp() || request.def().has_python();
+    if (request.def().has_spin_seconds()) {
+      context_.waiter.set_busy_time(std::chrono::duration_cast<Clock::duration>(
+          std::chrono::duration<double>(request.def().spin_seconds())));
+    } else {
+      may_be_in_mesh_ = !request.def().has_cpp() && !request.def().has_python();
+    }
     ASSIGN_OR_RETURN(context_.actor, load(request, context_.gpu));
     const int limit = request.def().has_max_concurrency() ? request.def().max_concurrency()
                                                           : context_.actor->DefaultConcurrency();
@@ -146,8 +152,8 @@ class Worker {
       return ToErrorValue(WakeOnSockets());
     }
     if (command.has_install()) {
-      if (!has_code_ && !command.install().ranks().empty())
-        context_.waiter.set_yield_time(kMeshYieldTime);
+      if (may_be_in_mesh_ && !command.install().ranks().empty())
+        context_.waiter.set_busy_time(kMeshBusyTime);
       ASSIGN_OR_RETURN(std::unique_ptr<Program> program,
                        OpenProgram(std::move(*command.mutable_install()), std::move(received.fds)));
       Program& added = programs_.Add(std::move(program));
@@ -174,15 +180,16 @@ class Worker {
 
   WorkerContext context_;
   CallServer calls_;
-  // Otherwise it runs only built-in ops.
-  bool has_code_ = false;
+  // It runs only built-in ops, and its author has not said how long it should spin.
+  bool may_be_in_mesh_ = false;
   uint64_t num_reaps_ = 0;
   RunQueue<Program> programs_;
 };
 
 }  // namespace
 
-absl::Status RunWorker(const ActorLoader& load, std::vector<std::string> python_paths) {
+absl::Status RunWorker(const ActorLoader& load, std::vector<std::string> python_paths,
+                       const RegisterInterpreter& register_interpreter) {
   // Once the daemon has gone, so has the reader of the log; a destructor that prints must still
   // finish.
   std::ignore = std::signal(SIGPIPE, SIG_IGN);
@@ -203,14 +210,16 @@ absl::Status RunWorker(const ActorLoader& load, std::vector<std::string> python_
   AnnounceOwnActor(command.construct().placement().name());
   ASSIGN_OR_RETURN(const std::shared_ptr<Doorbell> doorbell,
                    Doorbell::Open(first.fds[0], std::move(first.fds[1])));
-  ASSIGN_OR_RETURN(Mapping mapped, Mapping::Create(first.fds[2].get(), 0, sizeof(StatusPage),
+  ASSIGN_OR_RETURN(Mapping mapped, Mapping::Create(first.fds[2].get(), 0, kStatusFileBytes,
                                                    Mapping::Access::kReadWrite));
   static const absl::NoDestructor<Mapping> kStatus(std::move(mapped));
   static absl::NoDestructor<CommunicatorWatchdog> watchdog;
   static absl::NoDestructor<CommandQueue> commands(*kLink, doorbell);
-  RETURN_IF_ERROR(commands->StartReading(*watchdog));
   StatusPage& status_page = *reinterpret_cast<StatusPage*>(kStatus->data());
-  ProcessGroups::OfThisProcess().Enable(*commands, status_page);
+  this_worker = {commands.get(), &status_page};
+  StartStackReporter(std::move(first.fds[2]), status_page, register_interpreter);
+  const absl::Cleanup before_interpreter_ends = [] { ForgetInterpreter(); };
+  RETURN_IF_ERROR(commands->StartReading(*watchdog));
 
   const v1::Placement& placement = command.construct().placement();
   const bool has_gpu = !placement.gpus().empty();

@@ -1,5 +1,7 @@
 #include "client/rpc/connection.h"
 
+#include <unistd.h>
+
 #include <grpcpp/client_context.h>
 #include <grpcpp/create_channel.h>
 
@@ -144,6 +146,8 @@ absl::Status Connection::Convert(const grpc::Status& status,
     case grpc::CANCELLED:
       return Gone("it ended the stream");
     default:
+      if (!address_.is_tcp() && access(address_.path.c_str(), F_OK) != 0 && errno == ENOENT)
+        return Gone("its socket does not exist");
       return Gone(status.error_message());
   }
 }

@@ -63,6 +63,16 @@ absl::StatusOr<v1::GetLogsResponse> DaemonStub::GetLogs(const v1::GetLogsRequest
   return Call(connection_, rpc::kGetLogs, request);
 }
 
+absl::StatusOr<v1::GetStacksResponse> DaemonStub::GetStacks(std::string_view actor) const {
+  v1::GetStacksRequest request;
+  request.set_name(ToUtf8(actor));
+  return Call(connection_, rpc::kGetStacks, request);
+}
+
+absl::Status DaemonStub::CancelCall(const v1::CancelCallRequest& request) const {
+  return Call(connection_, rpc::kCancelCall, request).status();
+}
+
 absl::StatusOr<v1::TraceResponse> DaemonStub::Trace(const Target& graph, uint32_t version,
                                                     uint32_t tracer, bool stop) const {
   auto request = graph.In<v1::TraceRequest>();

@@ -59,6 +59,8 @@ class DaemonStub {
   absl::StatusOr<v1::ListResponse> List(bool stats = false) const;
   absl::StatusOr<v1::DescribeResponse> Describe(std::string_view name) const;
   absl::StatusOr<v1::GetLogsResponse> GetLogs(const v1::GetLogsRequest& request) const;
+  absl::StatusOr<v1::GetStacksResponse> GetStacks(std::string_view actor) const;
+  absl::Status CancelCall(const v1::CancelCallRequest& request) const;
   absl::StatusOr<v1::TraceResponse> Trace(const Target& graph, uint32_t version, uint32_t tracer,
                                           bool stop) const;
   absl::StatusOr<v1::Cluster> GetCluster() const;

@@ -166,6 +166,7 @@ class GrpcBackend final : public FeederBackend {
   bool broken() const override { return outputs_->has_ended(); }
   bool IsDelivered() const override { return requests_->IsDelivered() || broken(); }
   bool is_down() const override { return outputs_->is_down() || broken(); }
+  uint64_t source() const override { return source_->id(); }
   bool CanSend() override { return true; }
 
   void Send(std::span<Value> inputs, const Submission& submission) override {

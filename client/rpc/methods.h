@@ -22,11 +22,13 @@ struct Method {
     "/daglane.v1.Daglane/" #name                                           \
   }
 
+DAGLANE_METHOD(CancelCall);
 DAGLANE_METHOD(CreateActor);
 DAGLANE_METHOD(Describe);
 DAGLANE_METHOD(Execute);
 DAGLANE_METHOD(GetCluster);
 DAGLANE_METHOD(GetLogs);
+DAGLANE_METHOD(GetStacks);
 DAGLANE_METHOD(KillActor);
 DAGLANE_METHOD(List);
 DAGLANE_METHOD(OpenSession);

@@ -22,7 +22,7 @@ class LineBacklog {
 
   bool empty() const { return text_.empty(); }
 
-  // Each line ends with a newline.
+  // A line that has no newline yet is not counted if it is dropped.
   void Add(std::string_view lines) {
     if (text_.size() < kMostBytes) {
       text_ += lines;

@@ -5,6 +5,7 @@
 
 #include "client/rpc/async_call.h"
 #include "core/base/replica_name.h"
+#include "core/value/error_value.h"
 #include "daemon/api/stats_collector.h"
 #include "daemon/base/log.h"
 
@@ -26,6 +27,22 @@ Async<std::vector<absl::StatusOr<Response>>> AskEach(std::vector<const Peer*> pe
   answers.reserve(calls.size());
   for (auto& call : calls) answers.push_back(co_await call.Result());
   co_return answers;
+}
+
+// A worker answers at once, unless it is stopped or is still starting.
+constexpr std::chrono::seconds kUrgentReplyTime(8);
+
+Result<Value> RunUrgently(ActorPtr actor, internal::UrgentCommand command) {
+  const WorkerPtr worker = actor->worker();
+  const Reply reply = worker->SendUrgent(std::move(command));
+  const bool has_answered = co_await reply.Wait(Clock::now() + kUrgentReplyTime);
+  if (!has_answered) {
+    co_return absl::DeadlineExceededError(absl::StrCat(
+        "the worker of actor ", Quote(actor->name()), " does not answer, because it ",
+        worker->IsStopped() ? "has been stopped by a signal or a debugger." : "has yet to start."));
+  }
+  CO_RETURN_IF_ERROR(ToStatus(reply.value()));
+  co_return reply.value();
 }
 
 template <class Items>
@@ -137,6 +154,40 @@ Result<v1::KillActorResponse> ClusterLookup::KillActor(const v1::KillActorReques
     CO_RETURN_IF_ERROR(removed.value());
   }
   co_return v1::KillActorResponse();
+}
+
+Result<v1::GetStacksResponse> ClusterLookup::GetStacks(const v1::GetStacksRequest& request) {
+  const Target target{request.name()};
+  const absl::StatusOr<ActorPtr> found = registry_.resources().actors().Find(target.name);
+  if (!found.ok()) {
+    CO_ASSIGN_OR_RETURN(const Peer* holder, co_await HolderOfActor(target));
+    if (holder == nullptr) co_return Qualify(found.status());
+    co_return co_await rpc::Call(holder->connection, rpc::kGetStacks, request);
+  }
+  internal::UrgentCommand command;
+  command.set_report_stacks(true);
+  CO_ASSIGN_OR_RETURN(const Value text, co_await RunUrgently(*found, command));
+  v1::GetStacksResponse response;
+  response.set_text(ToUtf8(text.AsBytes()));
+  co_return response;
+}
+
+Result<v1::CancelCallResponse> ClusterLookup::CancelCall(const v1::CancelCallRequest& request) {
+  const Target target = Target::Of(request);
+  const absl::StatusOr<ActorPtr> found =
+      registry_.resources().actors().Find(target.name, target.instance);
+  if (found.ok()) {
+    internal::UrgentCommand command;
+    command.mutable_cancel()->set_source(request.source());
+    command.mutable_cancel()->set_number(request.number());
+    // A worker that is late still gets the command, and one that has died runs no call.
+    std::ignore = co_await RunUrgently(*found, command);
+  } else {
+    CO_ASSIGN_OR_RETURN(const Peer* holder, co_await HolderOfActor(target));
+    if (holder != nullptr)
+      co_return co_await rpc::Call(holder->connection, rpc::kCancelCall, request);
+  }
+  co_return v1::CancelCallResponse();
 }
 
 Result<v1::TraceResponse> ClusterLookup::Trace(const v1::TraceRequest& request) {

@@ -29,6 +29,8 @@ class ClusterLookup {
   Result<v1::ListResponse> List(const v1::ListRequest& request);
   Result<v1::DescribeResponse> Describe(const v1::DescribeRequest& request);
   Result<v1::GetLogsResponse> GetLogs(const v1::GetLogsRequest& request);
+  Result<v1::GetStacksResponse> GetStacks(const v1::GetStacksRequest& request);
+  Result<v1::CancelCallResponse> CancelCall(const v1::CancelCallRequest& request);
   Result<v1::GetClusterResponse> GetCluster(const v1::GetClusterRequest& request);
 
   // It ignores those that cannot be killed.

@@ -228,6 +228,8 @@ std::vector<RpcHandler> PublicService(ControlDispatcher& dispatcher, Registry& r
       or_for_executors(look_up(rpc::kDescribe, &ClusterLookup::Describe),
                        dispatcher.Unary(rpc::kDescribe, std::bind_front(DescribeSignature, state))),
       look_up(rpc::kGetLogs, &ClusterLookup::GetLogs),
+      look_up(rpc::kGetStacks, &ClusterLookup::GetStacks),
+      look_up(rpc::kCancelCall, &ClusterLookup::CancelCall),
       look_up(rpc::kTrace, &ClusterLookup::Trace),
       look_up(rpc::kGetCluster, &ClusterLookup::GetCluster),
       dispatcher.Stream(rpc::kSendFiles, std::bind_front(SendFiles, state)),

@@ -10,8 +10,10 @@ namespace {
 
 using scheduler::Environment;
 
-bool WantsAnyGpu(const v1::ActorDef* def) {
-  return def->node().empty() && (def->num_gpus() > 0 || !def->gpu_ids().empty());
+// Whether it may need a node that it does not name.
+bool MayNeedPeer(const v1::ActorDef* def) {
+  return def->node().empty() &&
+         (def->num_gpus() > 0 || !def->gpu_ids().empty() || !def->label_selector().empty());
 }
 
 Environment EnvironmentOf(const NodeResources& resources, const PeerQuery& peer_query) {
@@ -45,7 +47,7 @@ Async<absl::StatusOr<Result>> CompileForPeers(
         std::bind_front(compile, EnvironmentOf(resources, peer_query)));
   };
   absl::StatusOr<Result> result = co_await compile_on_pool();
-  if (!result.ok() && std::ranges::any_of(actors, WantsAnyGpu)) {
+  if (!result.ok() && std::ranges::any_of(actors, MayNeedPeer)) {
     co_await peer_query.Complete();
     result = co_await compile_on_pool();
   }

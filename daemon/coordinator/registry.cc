@@ -140,6 +140,12 @@ Future<absl::Status> Registry::Remove(const std::string& graph, std::vector<Acto
   return done;
 }
 
+void Registry::RemoveExited(const SupervisedActor& actor) {
+  Log(LogLevel::kInfo, "actor exited", {{"actor", actor.name()}});
+  const absl::StatusOr<ActorPtr> found = resources_.actors().Find(actor.name(), actor.instance());
+  if (found.ok()) Remove({}, {*found});
+}
+
 Registry::Completion Registry::Dispose(std::vector<GraphPtr> graphs, std::string_view why,
                                        std::vector<ActorPtr> actors) {
   for (const GraphPtr& graph : graphs) graph->TearDown(why);

@@ -21,8 +21,10 @@ class Registry {
   using Completion = Future<bool>;
 
   Registry(NodeResources::Options resources, PeerConnections::Options peers, Threads& threads)
-      : resources_(std::move(resources), threads,
-                   [this](JoinRequest request) { process_groups_.Join(std::move(request)); }),
+      : resources_(
+            std::move(resources), threads,
+            [this](JoinRequest request) { process_groups_.Join(std::move(request)); },
+            std::bind_front(&Registry::RemoveExited, this)),
         peers_(name(), std::move(peers), threads.pool()),
         gate_(std::make_shared<RequestGate>(name())),
         calls_(resources_, peers_, gate_),
@@ -66,6 +68,8 @@ class Registry {
   // restored, and nor will the actor called `unrestored_actor`.
   Future<absl::Status> Remove(const std::string& graph, std::vector<ActorPtr> actors,
                               const std::string& unrestored_actor = {});
+  // For an actor that has asked to end.
+  void RemoveExited(const SupervisedActor& actor);
   // Tears the graphs down, and stops `actors` along with the actors that the graphs declared. Only
   // then does it free the graphs' names.
   Completion Dispose(std::vector<GraphPtr> graphs, std::string_view why,

@@ -5,7 +5,8 @@
 
 namespace daglane::daemon {
 
-NodeResources::NodeResources(Options options, Threads& threads, WorkerProcess::JoinHandler on_join)
+NodeResources::NodeResources(Options options, Threads& threads, WorkerProcess::JoinHandler on_join,
+                             SupervisedActor::ExitHandler on_exit)
     : options_(std::move(options)),
       threads_(threads),
       files_(std::make_shared<FileCache>(options_.cache)),
@@ -20,7 +21,8 @@ NodeResources::NodeResources(Options options, Threads& threads, WorkerProcess::J
                      if (const auto found = parts_.find(deployment); found != parts_.end())
                        found->second.observer->OnNotice(value);
                    },
-               .on_join = std::move(on_join)}) {}
+               .on_join = std::move(on_join),
+               .on_exit = std::move(on_exit)}) {}
 
 Async<absl::StatusOr<NodeResources::DeliveryPtr>> NodeResources::BeginDelivery(
     v1::SendFilesRequest manifest) const {

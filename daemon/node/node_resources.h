@@ -41,7 +41,8 @@ class NodeResources {
     std::shared_ptr<ShmBudget> budget;
   };
 
-  NodeResources(Options options, Threads& threads, WorkerProcess::JoinHandler on_join);
+  NodeResources(Options options, Threads& threads, WorkerProcess::JoinHandler on_join,
+                SupervisedActor::ExitHandler on_exit);
 
   const v1::Node& node() const { return options_.node; }
   DataListener* data_listener() const { return options_.data_listener.get(); }

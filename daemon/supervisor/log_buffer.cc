@@ -2,9 +2,7 @@
 
 #include <algorithm>
 
-#include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
-#include "core/base/text.h"
 
 namespace daglane::daemon {
 
@@ -15,21 +13,12 @@ void LogBuffer::Append(std::string_view text) {
   text_ += text;
   // Trimming only now and then keeps appending cheap.
   if (text_.size() > 2 * kKeptBytes) text_.erase(0, text_.size() - kKeptBytes);
-  while (echo_ && !text.empty()) {
-    const size_t end = text.find('\n');
-    line_ += text.substr(0, end);
-    text.remove_prefix(end == std::string_view::npos ? text.size() : end + 1);
-    if (end != std::string_view::npos || line_.size() > kKeptBytes) EchoLine();
-  }
+  if (echo_ != nullptr) echo_->Push(prefixer_.Add(text));
 }
 
 void LogBuffer::Finish() {
-  if (!line_.empty()) EchoLine();
+  if (echo_ != nullptr) echo_->Push(prefixer_.Finish());
   echo_.reset();
-}
-
-void LogBuffer::EchoLine() {
-  echo_->Push(absl::StrCat("(", Printable(actor_), ") ", std::exchange(line_, {}), "\n"));
 }
 
 v1::GetLogsResponse::Log LogBuffer::Read(size_t most_bytes) const {

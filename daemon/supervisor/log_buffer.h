@@ -8,6 +8,8 @@
 #include <string_view>
 
 #include "core/base/crypto.h"
+#include "core/base/text.h"
+#include "daemon/supervisor/line_prefixer.h"
 #include "daemon/supervisor/log_forwarder.h"
 #include "daglane/v1/service.pb.h"
 
@@ -20,7 +22,9 @@ class LogBuffer {
 
   // Unless `echo` is null, each line also goes there, after the actor's name.
   LogBuffer(std::string actor, std::shared_ptr<LogForwarder> echo)
-      : actor_(std::move(actor)), echo_(std::move(echo)) {}
+      : actor_(std::move(actor)),
+        echo_(std::move(echo)),
+        prefixer_("(" + Printable(actor_) + ") ", kKeptBytes) {}
 
   const std::string& actor() const { return actor_; }
 
@@ -40,12 +44,10 @@ class LogBuffer {
     int64_t unix_microseconds;
   };
 
-  void EchoLine();
-
   const std::string actor_;
   const uint32_t id_ = RandomNumber();
   std::shared_ptr<LogForwarder> echo_;
-  std::string line_;
+  LinePrefixer prefixer_;
   std::string text_;
   uint64_t total_bytes_ = 0;
   std::deque<Time> times_;

@@ -13,7 +13,12 @@ namespace daglane::daemon {
 // If the client falls far behind, lines are dropped, so that it holds up no actor.
 class LogForwarder {
  public:
+  // Takes what a LinePrefixer gives.
   void Push(std::string_view lines) {
+    if (lines.empty()) return;
+    // A new line must not run on from another actor's progress bar.
+    if (is_mid_line_ && !lines.starts_with('\r') && !lines.starts_with('\n')) backlog_.Add("\n");
+    is_mid_line_ = !lines.ends_with('\n');
     backlog_.Add(lines);
     changed_.NotifyAll();
   }
@@ -32,6 +37,7 @@ class LogForwarder {
 
  private:
   LineBacklog backlog_;
+  bool is_mid_line_ = false;
   bool closed_ = false;
   AsyncCondition changed_;
 };

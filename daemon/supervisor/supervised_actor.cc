@@ -28,7 +28,10 @@ v1::ActorInfo SupervisedActor::Describe() const {
   info.set_restarts(restarts_);
   info.set_max_restarts(restart_policy_.max_restarts());
   info.set_failure(ToUtf8(ToStatus(worker_->death_error()).message()));
-  if (info.failure().empty()) info.set_waiting(ToUtf8(worker_->status().waiting.Get()));
+  if (info.failure().empty()) {
+    info.set_waiting(ToUtf8(worker_->status().waiting.Get()));
+    info.set_debugger_socket(ToUtf8(worker_->status().debugger_socket.Get()));
+  }
   info.set_state(IsError(worker_->death_error())  ? v1::STATE_FAILED
                  : worker_->constructed().ready() ? v1::STATE_RUNNING
                  : restarts_ == 0                 ? v1::STATE_STARTING
@@ -104,8 +107,8 @@ Async<absl::Status> SupervisedActor::StartWorker(Clock::duration delay) {
   if (launched_) scope_.Spawn(LogChangedCode(code_stamp_));
   code_stamp_ = *stamp;
   worker_ = std::make_shared<WorkerProcess>(
-      *launched,
-      WorkerProcess::Options{placement_, log_, delay, context_.on_notice, context_.on_join});
+      *launched, WorkerProcess::Options{placement_, log_, delay, context_.on_notice,
+                                        context_.on_join, [this] { context_.on_exit(*this); }});
   Log(LogLevel::kDebug, "worker started", {{"actor", name()}, {"pid", worker_->pid()}});
   if (stopping_) worker_->Stop();
   co_return absl::OkStatus();

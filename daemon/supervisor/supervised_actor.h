@@ -20,6 +20,8 @@ class SupervisedActor {
  public:
   // Called for each worker's end, however that comes about.
   using DeathHandler = std::function<void(const WorkerProcess&, const Death&)>;
+  // Called when an actor asks to end for good.
+  using ExitHandler = std::function<void(const SupervisedActor&)>;
 
   // What all the actors of a node share.
   struct Context {
@@ -27,6 +29,7 @@ class SupervisedActor {
     DeathHandler on_death;
     WorkerProcess::NoticeHandler on_notice;
     WorkerProcess::JoinHandler on_join;
+    ExitHandler on_exit;
   };
 
   struct Options {

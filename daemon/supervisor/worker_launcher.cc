@@ -9,7 +9,7 @@
 #include "core/base/status.h"
 #include "core/base/text.h"
 #include "daglane/internal/control.pb.h"
-#include "worker/control/status_page.h"
+#include "worker/status/status_page.h"
 
 namespace daglane::daemon {
 namespace {
@@ -52,9 +52,10 @@ absl::StatusOr<std::unique_ptr<LaunchedWorker>> LaunchWorker(const v1::ActorDef&
   ASSIGN_OR_RETURN(SpawnOptions spawn, CommandLine(def, placement));
   auto worker = std::make_unique<LaunchedWorker>();
   ASSIGN_OR_RETURN(worker->doorbell, Doorbell::Create());
-  ASSIGN_OR_RETURN(UniqueFd status_file, CreateSharedFile("daglane-status", RoundUpToPages(1)));
+  ASSIGN_OR_RETURN(UniqueFd status_file,
+                   CreateSharedFile("daglane-status", worker::kStatusFileBytes));
   RETURN_IF_ERROR(ReserveShared(status_file.get(), 0, RoundUpToPages(1)));
-  ASSIGN_OR_RETURN(worker->status, Mapping::Create(status_file.get(), 0, sizeof(worker::StatusPage),
+  ASSIGN_OR_RETURN(worker->status, Mapping::Create(status_file.get(), 0, worker::kStatusFileBytes,
                                                    Mapping::Access::kReadOnly));
   ASSIGN_OR_RETURN(auto sockets, ControlSocket::Pair());
   worker->socket = std::move(sockets.first);

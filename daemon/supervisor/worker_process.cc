@@ -44,6 +44,16 @@ Reply WorkerProcess::Send(const internal::Command& command) {
   return Send(OutgoingFrame(command.SerializeAsString()));
 }
 
+Reply WorkerProcess::SendUrgent(internal::UrgentCommand urgent) {
+  if (IsError(death_error_) || stopping_) return Send(internal::Command());
+  internal::Command command;
+  urgent.set_id(++num_urgent_commands_);
+  *command.mutable_urgent() = std::move(urgent);
+  OutgoingFrame frame(command.SerializeAsString());
+  held_ ? held_->push_back(std::move(frame)) : socket_.Send(std::move(frame));
+  return urgent_replies_[num_urgent_commands_];
+}
+
 // Nothing waits for the answer, so a caller can write while the actor is being constructed or is in
 // a method.
 void WorkerProcess::Accept(Descriptors end, EndHandler on_end, std::shared_ptr<void> keeper) {
@@ -108,6 +118,13 @@ bool WorkerProcess::HandleFrame(Frame frame) {
     notice.mutable_join()->set_actor(options_.placement.name());
     notice.mutable_join()->set_node(options_.placement.node());
     options_.on_join({notice.join(), ControlSocket(std::move(frame.fds[0])), death_});
+  } else if (notice.urgent_command() != 0) {
+    const auto answered = urgent_replies_.extract(notice.urgent_command());
+    if (!answered) return false;
+    answered.mapped().Set(std::move(frame.value));
+  } else if (notice.exits()) {
+    fatal_error_ = "it called exit_actor().";
+    options_.on_exit();
   } else if (notice.fatal_error().empty()) {
     options_.on_notice(notice.deployment(), frame.value);
   } else {
@@ -151,6 +168,14 @@ Async<Death> WorkerProcess::AwaitExit() {
   Death death{.activity = status().activity};
   death.last_output = options_.log->Read(std::min(printed_, kLastOutputBytes)).text();
   death.cause = Explain(*ending, death.last_output);
+  const std::string stacks = ToUtf8(worker::ReportIn(status(), status().crash_report_bytes));
+  if (!stacks.empty()) {
+    const bool is_mid_line = !death.last_output.empty() && !death.last_output.ends_with('\n');
+    const std::string report =
+        absl::StrCat(is_mid_line ? "\n" : "", "daglane: the actor has crashed.\n", stacks);
+    options_.log->Append(report);
+    death.last_output += report;
+  }
   co_return death;
 }
 
@@ -181,6 +206,7 @@ void WorkerProcess::FailCommands(const Death& death) {
   held_.reset();
   socket_.FinishSending();
   for (auto& on_reply : std::exchange(unanswered_, {})) on_reply(death_error_);
+  for (const auto& [id, reply] : std::exchange(urgent_replies_, {})) reply.Set(death_error_);
 }
 
 }  // namespace daglane::daemon

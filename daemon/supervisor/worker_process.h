@@ -11,7 +11,7 @@
 #include "daemon/supervisor/worker_launcher.h"
 #include "daglane/internal/control.pb.h"
 #include "transport/ipc/async_control_socket.h"
-#include "worker/control/status_page.h"
+#include "worker/status/status_page.h"
 
 namespace daglane::daemon {
 
@@ -22,6 +22,7 @@ struct Death {
   // "its worker was killed by signal 11 (SIGSEGV)."
   std::string cause;
   worker::Activity activity;
+  // The end of what it printed, and then its stacks if it crashed.
   std::string last_output;
   // Another worker has taken its place.
   bool is_replaced = false;
@@ -49,6 +50,8 @@ class WorkerProcess {
     Clock::duration delay{};
     NoticeHandler on_notice;
     JoinHandler on_join;
+    // Called when the actor asks to end for good.
+    std::function<void()> on_exit;
   };
 
   // Takes what it needs from `launched`.
@@ -70,6 +73,8 @@ class WorkerProcess {
   void Send(OutgoingFrame command, absl::AnyInvocable<void(Value)> on_reply);
   Reply Send(OutgoingFrame command);
   Reply Send(const internal::Command& command);
+  // The worker carries this out ahead of the others, once it has started.
+  Reply SendUrgent(internal::UrgentCommand urgent);
 
   // Gives it its end of a connection for ordinary calls. If that fails, or once the worker has
   // died, `on_end` gets the error. It gets a death before anything else hears of that. `keeper` is
@@ -114,6 +119,9 @@ class WorkerProcess {
   // The commands that wait for the delay to pass. It is null afterwards.
   std::optional<std::vector<OutgoingFrame>> held_;
   std::deque<absl::AnyInvocable<void(Value)>> unanswered_;
+  // By id.
+  std::map<uint64_t, Reply> urgent_replies_;
+  uint64_t num_urgent_commands_ = 0;
   std::map<uint64_t, Connection> connections_;
   uint64_t num_connections_ = 0;
   // How much of the log is this worker's.

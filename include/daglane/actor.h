@@ -12,8 +12,8 @@
 //
 // The constructor takes the graph's `init`, or nothing. A method's parameters are an optional
 // Context&, then its arguments, then an optional Keywords. An argument or result may be a Value,
-// Tensor, bool, number, string, string_view, or a vector of those. A method may also return
-// nothing, or a tuple for `num_returns`. An exception fails that call alone.
+// Tensor, bool, number, string, string_view, trivially copyable struct, or a vector of those. A
+// method may also return nothing, or a tuple for `num_returns`. An exception fails that call alone.
 //
 // The constructor, the methods and the destructor all run on one thread. With a `max_concurrency`
 // above 1, the methods run on others.
@@ -26,6 +26,7 @@
 #include <daglane/request.h>
 #include <daglane/tensor.h>
 
+#include <ranges>
 #include <tuple>
 #include <type_traits>
 #include <vector>
@@ -166,6 +167,8 @@ T FromValue(Value& value) {
                                                  std::string(Name(DTypeOf<T>())));
   } else if constexpr (std::is_floating_point_v<T>) {
     return static_cast<T>(value.AsFloat());
+  } else if constexpr (PlainStruct<T> && !std::ranges::view<T>) {
+    return value.AsStruct<T>();
   } else if constexpr (kIsVector<T>) {
     T items;
     for (Value item : value.AsList()) items.push_back(FromValue<typename T::value_type>(item));
@@ -181,6 +184,8 @@ template <class T>
 Value ToValue(T result) {  // NOLINT(performance-unnecessary-value-param): a Tensor is moved from.
   if constexpr (std::is_constructible_v<Value, T>) {
     return Value(std::move(result));
+  } else if constexpr (PlainStruct<T> && !std::ranges::view<T>) {
+    return Value::Struct(result);
   } else if constexpr (kIsVector<T>) {
     return Value::Container(Value::Kind::kList, result.size(), [&](size_t i) {
       return ToValue<typename T::value_type>(std::move(result[i]));

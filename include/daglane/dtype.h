@@ -1,6 +1,8 @@
 // The types of tensors' elements.
 #pragma once
 
+#include <daglane/standard.h>
+
 #include <array>
 #include <complex>
 #include <cstddef>

@@ -34,7 +34,7 @@ struct TransportOptions {
 
 // Relative paths are taken from the current directory.
 struct ActorOptions {
-  // "LIBRARY:CLASS". Without it, the actor runs built-in ops only.
+  // "LIBRARY:CLASS". Without this or `python`, the actor runs built-in ops only.
   std::string cpp{};
   Value init{};
   std::string node{};
@@ -49,6 +49,16 @@ struct ActorOptions {
   std::optional<int> max_concurrency{};
   // How many processes stand behind it. Each execution or call goes to the least busy.
   std::optional<int> replicas{};
+  // It runs only on a node whose labels fit all of these, such as {{"zone", "in(a,b)"}}.
+  std::map<std::string, std::string> label_selector{};
+  // How long its worker keeps a core busy looking for work before it sleeps.
+  std::optional<double> spin_seconds{};
+  // "FILE.py:CLASS" or "MODULE:CLASS". Its constructor gets `init_args`, and then `init`, which is
+  // taken as keywords if it is a map.
+  std::string python{};
+  std::vector<Value> init_args{};
+  // By default it is the daemon's DAGLANE_PYTHON, or else `python` on the daemon's PATH.
+  std::string py_executable{};
 };
 
 struct TensorType {
@@ -110,19 +120,26 @@ Value OrNull(const std::optional<T>& value) {
 }
 
 inline Value DescribeActor(std::string_view name, const ActorOptions& options) {
-  const std::vector<Value::Entry> env_vars(options.env_vars.begin(), options.env_vars.end());
+  auto map_of = [](const std::map<std::string, std::string>& entries) {
+    return Value::Map(std::vector<Value::Entry>(entries.begin(), entries.end()));
+  };
   std::vector<Value::Entry> fields = {
       {"name", name},
       {"cpp", options.cpp.empty() ? Value() : options.cpp},
+      {"python", options.python.empty() ? Value() : options.python},
+      {"init_args", Value::List(options.init_args)},
       {"node", options.node},
+      {"label_selector", map_of(options.label_selector)},
+      {"spin_seconds", OrNull(options.spin_seconds)},
       {"num_gpus", OrNull(options.num_gpus)},
       {"max_restarts", options.max_restarts},
       {"max_concurrency", OrNull(options.max_concurrency)},
       {"replicas", OrNull(options.replicas)},
       {"gpu_ids", ListOf(options.gpu_ids)},
       {"cpu_ids", ListOf(options.cpu_ids)},
-      {"runtime_env",
-       Value::Map({{"working_dir", options.working_dir}, {"env_vars", Value::Map(env_vars)}})}};
+      {"runtime_env", Value::Map({{"working_dir", options.working_dir},
+                                  {"py_executable", options.py_executable},
+                                  {"env_vars", map_of(options.env_vars)}})}};
   if (!options.init.is_null()) fields.emplace_back("init", options.init);
   return Value::Map(fields);
 }
@@ -409,6 +426,12 @@ class GraphBuilder {
   GraphActor Actor(std::string_view name, const ActorOptions& options = {}) {
     draft_->items.push_back({"actors", detail::DescribeActor(name, options), {}});
     return {draft_, name};
+  }
+
+  // The same, for the Python class "FILE.py:CLASS" or "MODULE:CLASS".
+  GraphActor PythonActor(std::string_view name, std::string_view code, ActorOptions options = {}) {
+    options.python = code;
+    return Actor(name, options);
   }
 
   // An actor that is running already. Defined in <daglane/client.h>.

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <daglane/abi.h>
+#include <daglane/standard.h>
 
 #include <cstddef>
 #include <new>

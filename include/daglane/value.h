@@ -6,6 +6,7 @@
 #include <daglane/object.h>
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <concepts>
 #include <cstdint>
@@ -16,6 +17,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <type_traits>
 #include <utility>
 #include <vector>
 
@@ -25,6 +27,16 @@ class Tensor;
 
 // How deep lists and maps may nest, and how many dimensions a tensor may have.
 inline constexpr int kMaxDepth = 64;
+
+namespace detail {
+
+// A class that travels as its bytes. Arrays, pairs and tuples travel as lists.
+template <class T>
+concept PlainStruct =
+    std::is_class_v<T> && std::is_trivially_copyable_v<T> &&
+    !std::is_convertible_v<T, std::string_view> && !requires { std::tuple_size<T>::value; };
+
+}  // namespace detail
 
 // Copying a Value shares its memory, and changing one never changes another. It stays valid for as
 // long as it is kept, whatever becomes of the graph that it came from. Any number of threads may
@@ -62,6 +74,11 @@ class Value {
   Value(std::string_view text) : Value(Blob(Kind::kString, text)) {}
   Value(const std::string& text) : Value(std::string_view(text)) {}
   Value(const char* text) : Value(std::string_view(text)) {}
+  // See Struct. This takes only aggregates, so that a span or an optional is not sent by mistake.
+  template <detail::PlainStruct T>
+    requires(std::is_aggregate_v<T> && !std::same_as<T, daglane_value> &&
+             !requires(T value) { value.operator Value(); })
+  Value(const T& value) : Value(Struct(value)) {}
 
   // The result of a task that did not run. A method may return it too. It is a null, and a task
   // that is given it is skipped in turn.
@@ -72,6 +89,11 @@ class Value {
   }
 
   static Value Bytes(std::string_view bytes) { return Blob(Kind::kBytes, bytes); }
+  // The bytes of a trivially copyable struct. A pointer in one means nothing to another process.
+  template <detail::PlainStruct T>
+  static Value Struct(const T& value) {
+    return Bytes({reinterpret_cast<const char*>(&value), sizeof value});
+  }
   static Value List(std::span<const Value> items) {
     return Container(Kind::kList, items.size(), [&](size_t i) { return items[i]; });
   }
@@ -110,6 +132,18 @@ class Value {
   }
   std::string_view AsString() const { return Text(Expect(Kind::kString)); }
   std::string_view AsBytes() const { return Text(Expect(Kind::kBytes)); }
+  // Throws unless the value is as many bytes as a T has.
+  template <detail::PlainStruct T>
+  T AsStruct() const {
+    std::array<char, sizeof(T)> bytes{};
+    if (AsBytes().size() != bytes.size()) {
+      throw Error(ErrorCode::kInvalidArgument, "expected a struct of " + std::to_string(sizeof(T)) +
+                                                   " bytes, but the value has " +
+                                                   std::to_string(raw_.word));
+    }
+    AsBytes().copy(bytes.data(), bytes.size());
+    return std::bit_cast<T>(bytes);
+  }
   // Defined in <daglane/tensor.h>.
   inline Tensor AsTensor() const&;
   inline Tensor AsTensor() &&;

@@ -1,5 +1,6 @@
 """Compiled graphs of actor calls that run in microseconds.
 
+```python
 @daglane.remote
 class Stage:
     def forward(self, x): ...
@@ -8,6 +9,7 @@ a, b = Stage.remote(), Stage.remote()
 with daglane.dag.InputNode() as x:
     graph = b.forward.bind(a.forward.bind(x)).compile()
 daglane.get(graph.execute(batch))
+```
 """
 
 import importlib
@@ -15,18 +17,20 @@ import pkgutil
 from typing import Any
 
 from daglane import _torch_backend, collective, dag, exceptions, launch, ops
-from daglane._actors import ActorClass, ActorHandle, cpp, get_actor, kill, remote, replicas
+from daglane._actor_class import ActorClass, cpp, remote
+from daglane._actors import ActorHandle, get_actor, kill, replicas
 from daglane._communicator import Communicator
-from daglane._context import RuntimeContext, borrow_output, get_runtime_context
+from daglane._context import RuntimeContext, borrow_output, exit_actor, get_runtime_context
 from daglane._core import SKIPPED, Ref, get
 from daglane._core import VERSION as __version__
 from daglane._graphs import CompiledGraph, get_graph, load_graph
 from daglane._mesh import Mesh
 from daglane._method_traits import method
 from daglane._requests import Request, request, requests
-from daglane._session import init, is_initialized, nodes, shutdown
+from daglane._session import address, init, is_initialized, nodes, shutdown
 from daglane._streams import Stream
-from daglane._waiting import wait
+from daglane._typed_methods import TypedMethod, method_of
+from daglane._waiting import cancel, wait
 
 __all__ = [
     "SKIPPED",
@@ -39,12 +43,16 @@ __all__ = [
     "Request",
     "RuntimeContext",
     "Stream",
+    "TypedMethod",
     "__version__",
+    "address",
     "borrow_output",
+    "cancel",
     "collective",
     "cpp",
     "dag",
     "exceptions",
+    "exit_actor",
     "get",
     "get_actor",
     "get_graph",
@@ -55,6 +63,7 @@ __all__ = [
     "launch",
     "load_graph",
     "method",
+    "method_of",
     "nodes",
     "ops",
     "remote",

@@ -8,6 +8,7 @@ import sys
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, TypedDict
 
+from daglane import _log_levels
 from daglane.exceptions import InvalidArgumentError
 
 
@@ -31,6 +32,28 @@ class ActorOptions(TypedDict, total=False):
     max_restarts: int | None
     max_concurrency: int | None
     replicas: int | None
+    label_selector: Mapping[str, str] | None
+    spin_seconds: float | None
+    get_if_exists: bool | None
+
+
+_USE_LABELS = "Give nodes labels with `daglaned --label`, and choose them with label_selector."
+# What to do without each of Ray's options that Daglane lacks.
+_INSTEAD = {
+    "resources": _USE_LABELS,
+    "accelerator_type": _USE_LABELS,
+    "fallback_strategy": "Let label_selector take several values, as in 'in(a,b)'.",
+    "scheduling_strategy": "Use node or label_selector.",
+    "placement_group": "Use node or label_selector. A graph file places its actors together.",
+    "memory": "No memory is reserved. Use node or label_selector to pick a node that has enough.",
+    "namespace": "A cluster has one set of names, so put a prefix in the name.",
+    "max_task_retries": "No call runs twice. Catch ActorDiedError, and call again.",
+    "max_pending_calls": "Calls wait in their caller, so limit them there with daglane.wait.",
+    "concurrency_groups": "Use max_concurrency, or give those methods an actor of their own.",
+    "pip": "Install the packages on each node, and name their interpreter in py_executable.",
+    "conda": "Make the environment on each node, and name its interpreter in py_executable.",
+    "py_modules": "Folders on sys.path from which you have imported are sent already.",
+}
 
 
 def refuse_unknown(what: str, given: Collection[str], known: Collection[str]) -> None:
@@ -38,7 +61,7 @@ def refuse_unknown(what: str, given: Collection[str], known: Collection[str]) ->
         if name not in known:
             near = difflib.get_close_matches(name, known, n=1, cutoff=0.8)
             hint = f"Did you mean {near[0]!r}?" if near else f"The choices are {', '.join(known)}."
-            raise TypeError(f"there is no {what} {name!r}. {hint}")
+            raise TypeError(f"there is no {what} {name!r}. {_INSTEAD.get(name, hint)}")
 
 
 def check(options: ActorOptions) -> None:
@@ -71,17 +94,19 @@ def declared_fields(options: ActorOptions) -> dict[str, Any]:
         "max_restarts": options.get("max_restarts"),
         "max_concurrency": options.get("max_concurrency"),
         "replicas": options.get("replicas"),
+        "label_selector": dict(options.get("label_selector") or {}),
+        "spin_seconds": options.get("spin_seconds"),
         "runtime_env": {**paths, "env_vars": env_vars},
     }
 
 
 def inherit_python(fields: dict[str, Any]) -> None:
-    """Defaults an actor's interpreter, folder and import path to this process's."""
+    """Defaults an actor's interpreter, folder, import path and log levels to this process's."""
     environment = fields["runtime_env"]
     environment.setdefault("py_executable", sys.executable)
     sources = [] if "working_dir" in environment else [os.getcwd()]
     environment.setdefault("working_dir", os.getcwd())
-    env_vars = environment["env_vars"]
+    env_vars = environment["env_vars"] = {**_log_levels.as_variables(), **environment["env_vars"]}
     # As in Ray. Several actors that each spread over every core would only slow one another.
     env_vars.setdefault("OMP_NUM_THREADS", os.environ.get("OMP_NUM_THREADS", "1"))
     # What belongs to this interpreter would be wrong for another, and this one finds it anyway.

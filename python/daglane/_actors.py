@@ -1,38 +1,40 @@
-"""Actors: objects that live in processes of their own."""
+"""Handles of running actors, and their methods."""
 
 from __future__ import annotations
 
 import dataclasses
-import sys
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NoReturn, overload
+from typing import TYPE_CHECKING, Any, Generic, NoReturn
 
-from daglane import _actor_options, _context, _core, _session
-from daglane._actor_options import ActorOptions
+from daglane import _context, _core, _session
 from daglane._definition import Recipe
-from daglane._method_traits import MethodTraits, declared_traits
-from daglane._pickling import pickle_whole
-from daglane._saving import plain_or_none
+from daglane._method_traits import MethodTraits
 from daglane._streams import RefStream
+from daglane._type_variables import Instance
 from daglane._waiting import AnyRef, Part
 from daglane.dag import InputNode, TaskNode
 from daglane.exceptions import InvalidArgumentError
 
 if TYPE_CHECKING:
-    from typing_extensions import Unpack
+    pass
 
 _REF_TYPES = frozenset((_core.Ref, Part))
 # How many ordinary calls of one generator method, from one handle, are under way at once.
 _OPEN_GENERATOR_CALLS = 256
 # The method that every Python actor has, for `run_in`.
 RUN_FUNCTION = "__daglane_call__"
+# What to do without each of the attributes of Ray's handles that Daglane's lack.
+_INSTEAD = {
+    "__ray_ready__": "Any call, and `compile`, waits for the constructor.",
+    "__ray_terminate__": "Use daglane.kill(actor), or daglane.exit_actor() in a method.",
+}
 
 
-def _fetched(value: object) -> object:
+def fetched(value: object) -> object:
     return value.get() if isinstance(value, AnyRef) else value
 
 
-class _Replicas:
+class Replicas:
     """The processes behind one handle. Most handles have one."""
 
     def __init__(self, clients: list[_core.Actor], count: int = 1) -> None:
@@ -44,8 +46,8 @@ class _Replicas:
             self.submit = lambda call, timeout: clients[choose()].submit(call, timeout)
 
     @staticmethod
-    def of(first: _core.Actor) -> _Replicas:
-        return _Replicas([first, *first.other_replicas()], first.num_replicas)
+    def of(first: _core.Actor) -> Replicas:
+        return Replicas([first, *first.other_replicas()], first.num_replicas)
 
 
 def _refuse_settings(*call: object) -> NoReturn:
@@ -80,8 +82,10 @@ class _GeneratorCalls:
 class ActorMethod:
     """One method of one actor."""
 
-    def __init__(self, actor: ActorHandle, name: str, traits: MethodTraits) -> None:
-        self._actor, self._name, self._traits = actor, name, traits
+    def __init__(
+        self, actor: ActorHandle, name: str, traits: MethodTraits, task_name: str | None = None
+    ) -> None:
+        self._actor, self._name, self._traits, self._task_name = actor, name, traits, task_name
         self._num_returns = traits.num_returns
         declared = actor._traits.get(name, MethodTraits())
         self._submit: Callable[[tuple[Any, ...], None], Any] = actor._replicas.submit
@@ -98,10 +102,17 @@ class ActorMethod:
         batch: int | None = None,
         max_wait: float | None = None,
         latest: bool | None = None,
+        name: str | None = None,
     ) -> ActorMethod:
-        """The same method with other settings; see daglane.method. The last three need `bind`."""
+        """The same method with other settings, of which daglane.method describes the first four.
+
+        `batch`, `max_wait` and `latest` need `bind`. `name` is what plans, traces and errors call
+        the task that `bind` makes. An ordinary call always goes by the name of its method.
+        """
+        if not isinstance(name, str | None):
+            raise TypeError(f"name must be a string, not {name!r}.")
         traits = self._traits.changed(num_returns, batch, max_wait, latest)
-        return ActorMethod(self._actor, self._name, traits)
+        return ActorMethod(self._actor, self._name, traits, name or self._task_name)
 
     def remote(self, /, *args: Any, **kwargs: Any) -> Any:
         """Makes an ordinary call, and returns a ref, or a list of them for several results.
@@ -112,7 +123,7 @@ class ActorMethod:
         values = (*args, *kwargs.values()) if kwargs else args
         for each in values:
             if type(each) in _REF_TYPES:
-                values = tuple(map(_fetched, values))
+                values = tuple(map(fetched, values))
                 break
         ref = self._submit((self._name, tuple(kwargs), *values), None)
         count = self._num_returns
@@ -124,7 +135,9 @@ class ActorMethod:
         An argument that is not a node is a constant. An actor's methods run in the order bound.
         """
         callee = {"method": self._name, **self._traits.task_fields()}
-        nodes = TaskNode.create(self._actor, callee, args, kwargs, self._traits.num_returns)
+        nodes = TaskNode.create(
+            self._actor, callee, args, kwargs, self._traits.num_returns, name=self._task_name
+        )
         return nodes[0] if len(nodes) == 1 else nodes
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> NoReturn:
@@ -133,7 +146,7 @@ class ActorMethod:
         )
 
 
-class ActorHandle:
+class ActorHandle(Generic[Instance]):
     """A running actor, whose attributes are its methods.
 
     Unless it is detached, the actor ends with its process or once the handle that made it is gone,
@@ -143,7 +156,7 @@ class ActorHandle:
 
     def __init__(
         self,
-        replicas: _Replicas,
+        replicas: Replicas,
         address: str,
         traits: dict[str, MethodTraits],
         recipe: Recipe | None = None,
@@ -157,7 +170,23 @@ class ActorHandle:
         )
         self._client, self._num_replicas = replicas.clients[0], replicas.count
 
+    @property
+    def _clients(self) -> list[_core.Actor]:
+        return self._replicas.clients
+
+    @property
+    def __ray_call__(self) -> ActorMethod:
+        """A method whose first argument is a function, which gets the actor's own object."""
+        return ActorMethod(self, RUN_FUNCTION, MethodTraits())
+
+    @property
+    def _ray_actor_id(self) -> bytes:
+        """The same for every handle of this actor, and for no other actor."""
+        return self._client.instance.to_bytes(4, "big") + self._client.name.encode()
+
     def __getattr__(self, name: str) -> ActorMethod:
+        if name in _INSTEAD:
+            raise AttributeError(f"Daglane's handles do not have {name}. {_INSTEAD[name]}")
         if self._recipe is not None and isinstance(source := self._recipe.source, type):
             # What only the class of classes has is no method of the actor.
             if not any(name in vars(base) for base in source.__mro__):
@@ -171,7 +200,7 @@ class ActorHandle:
         return found
 
     def __reduce__(self) -> tuple[Any, ...]:
-        for client in self._replicas.clients:
+        for client in self._clients:
             _session.keep_until_shutdown(client)
         first = self._client
         return _find, (
@@ -196,110 +225,6 @@ class ActorHandle:
         return f"ActorHandle({self._client.name!r})"
 
 
-class ActorClass:
-    """What @daglane.remote makes of a class, and what daglane.cpp returns."""
-
-    def __init__(self, source: type | str, options: ActorOptions) -> None:
-        _actor_options.check(options)
-        self.__wrapped__, self._options = source, options
-        self.__doc__ = source.__doc__ if isinstance(source, type) else None
-
-    def options(self, **options: Unpack[ActorOptions]) -> ActorClass:
-        """The same class with more options; see `remote`."""
-        return ActorClass(self.__wrapped__, {**self._options, **options})
-
-    def remote(self, /, *args: Any, **kwargs: Any) -> ActorHandle:
-        """Starts an actor, and returns without waiting for its constructor.
-
-        If that fails, the actor's calls and graphs raise ActorDiedError with the cause.
-        """
-        source, options = self.__wrapped__, self._options
-        detached = _session.is_detached(options.get("lifetime"), options.get("name"))
-        fields = {"name": options.get("name") or "", **_actor_options.declared_fields(options)}
-        arguments: dict[str, Any]
-        traits = declared_traits(source) if isinstance(source, type) else {}
-        fields["methods"] = [
-            {"name": name, **settings}
-            for name, each in traits.items()
-            if (settings := each.task_fields())
-        ]
-        if fields["max_concurrency"] is None and any(each.is_async for each in traits.values()):
-            fields["max_concurrency"] = _core.ASYNC_CONCURRENCY
-        if isinstance(source, type):
-            _actor_options.inherit_python(fields)
-            fields["python"] = f"{source.__module__}:{source.__qualname__}"
-            fields["pickled_class"] = pickle_whole(source)
-            arguments = {
-                "init_args": list(map(_fetched, args)),
-                "init": {key: _fetched(each) for key, each in kwargs.items()},
-            }
-            fields["init_args"] = list(map(_core.Packed, arguments["init_args"]))
-            fields["init"] = {key: _core.Packed(each) for key, each in arguments["init"].items()}
-        elif len(args) + bool(kwargs) > 1:
-            raise TypeError(
-                "a C++ actor's constructor takes one value, or keywords that make a map."
-            )
-        else:
-            arguments = {"init": args[0] if args else kwargs or None}
-            if fields["num_gpus"] or fields["gpu_ids"]:
-                # So that it finds the same NCCL as this process's Python actors.
-                fields["runtime_env"].setdefault("py_executable", sys.executable)
-            fields.update(cpp=source, init=_core.Packed(arguments["init"]))
-        session = _session.session()
-        return ActorHandle(
-            _Replicas.of(session.create_actor(fields, detached)),
-            session.address,
-            traits,
-            Recipe(source, options, plain_or_none(arguments)),
-        )
-
-    def __call__(self, /, *args: Any, **kwargs: Any) -> NoReturn:
-        raise TypeError("this class makes actors: call its .remote() instead.")
-
-    def __mro_entries__(self, bases: tuple[object, ...]) -> tuple[object, ...]:
-        return (self.__wrapped__,)
-
-
-@overload
-def remote(cls: type, /) -> ActorClass: ...
-@overload
-def remote(**options: Unpack[ActorOptions]) -> Callable[[type], ActorClass]: ...
-def remote(
-    cls: type | None = None, /, **options: Unpack[ActorOptions]
-) -> ActorClass | Callable[[type], ActorClass]:
-    """Decorates a class, so that `Class.remote(...)` makes an instance in a process of its own.
-
-    Args:
-        name: By which get_actor finds it.
-        lifetime: "detached" to let it outlive this process.
-        node: The node to run on.
-        num_gpus: A whole number of GPUs, or a fraction of one.
-        gpu_ids: Positions in the node's list of GPUs.
-        num_cpus: How many threads its numerical libraries use; 1 unless OMP_NUM_THREADS is set.
-        cpu_ids: The CPUs on which it may run.
-        runtime_env: A dict of `py_executable`, `working_dir` and `env_vars`.
-        max_restarts: How often it is constructed again if it dies, or -1 for always.
-        max_concurrency: How many of its methods run at once: those that are `async def` on one
-            event loop, and others on threads. 1, or 1,000 for a class with such methods.
-        replicas: How many processes stand behind its handle. Each execution or call goes to the
-            least busy, and each has its own share of a GPU.
-    """
-
-    def decorate(decorated: type) -> ActorClass:
-        if not isinstance(decorated, type):
-            raise TypeError(
-                f"@daglane.remote takes a class, not {decorated!r}. Make it a method of one."
-            )
-        return ActorClass(decorated, options)
-
-    return decorate if cls is None else decorate(cls)
-
-
-def cpp(code: str) -> ActorClass:
-    """The C++ actor class "LIBRARY:CLASS". Its `remote` takes `init`, or keywords for it."""
-    return ActorClass(code, {})
-
-
 def _find(
     name: str, instance: int, address: str, traits: dict[str, MethodTraits], is_whole: bool
 ) -> ActorHandle:
@@ -312,13 +237,13 @@ def _find(
             f"{session.address} is another."
         )
     return ActorHandle(
-        _Replicas.of(client) if is_whole else _Replicas([client]), session.address, traits
+        Replicas.of(client) if is_whole else Replicas([client]), session.address, traits
     )
 
 
 def run_in(actor: ActorHandle, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """Makes an ordinary call of `function`, with the actor's own object as its first argument."""
-    return ActorMethod(actor, RUN_FUNCTION, MethodTraits()).remote(function, *args, **kwargs)
+    return actor.__ray_call__.remote(function, *args, **kwargs)
 
 
 def get_actor(name: str) -> ActorHandle:
@@ -326,7 +251,7 @@ def get_actor(name: str) -> ActorHandle:
     session = _session.session()
     client = session.find_actor(name)
     traits = dict.fromkeys(client.generators, MethodTraits(generator=True))
-    return ActorHandle(_Replicas.of(client), session.address, traits)
+    return ActorHandle(Replicas.of(client), session.address, traits)
 
 
 def replicas(actor: ActorHandle) -> list[ActorHandle]:
@@ -337,8 +262,8 @@ def replicas(actor: ActorHandle) -> list[ActorHandle]:
         actor._recipe, options={**actor._recipe.options, "replicas": None}
     )
     return [
-        ActorHandle(_Replicas([client]), actor._address, actor._traits, recipe)
-        for client in actor._replicas.clients
+        ActorHandle(Replicas([client]), actor._address, actor._traits, recipe)
+        for client in actor._clients
     ]
 
 
@@ -349,7 +274,7 @@ def kill(actor: ActorHandle, *, no_restart: bool = True) -> None:
     """
     if not isinstance(actor, ActorHandle):
         raise TypeError(f"expected an actor's handle, but got {actor!r}")
-    for client in actor._replicas.clients:
+    for client in actor._clients:
         if no_restart:
             client.kill()
         else:

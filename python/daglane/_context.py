@@ -5,9 +5,10 @@ from __future__ import annotations
 import socket
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NoReturn
 
 from daglane import _core, _requests, _session
+from daglane._errors import ActorExit
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,18 @@ of_worker: RuntimeContext | None = None
 def get_runtime_context() -> RuntimeContext:
     """The node, host and GPUs of this process, and its actor's name if it is one."""
     return of_worker or RuntimeContext(node=_session.nodes()[0]["name"])
+
+
+def exit_actor() -> NoReturn:
+    """In an actor's method: ends the actor for good, whatever its max_restarts.
+
+    The method's `finally` blocks and the process's `atexit` functions run, if they take less than a
+    second. This call and those that have not started raise ActorDiedError.
+    """
+    if of_worker is None:
+        raise TypeError("only an actor can call exit_actor(). To end another, use daglane.kill().")
+    _core.request_exit()
+    raise ActorExit("the actor called exit_actor().")
 
 
 def borrow_output(

@@ -2,10 +2,14 @@
 
 import enum
 from collections.abc import Callable, Generator, Sequence
-from typing import Any, NoReturn, TypeAlias, final
+from typing import Any, Generic, NoReturn, TypeAlias, final, overload
+
+from typing_extensions import TypeVar
 
 from daglane._requests import Request
 from daglane._waiting import AnyRef
+
+_T = TypeVar("_T", covariant=True, default=Any)
 
 VERSION: str
 ASYNC_CONCURRENCY: int
@@ -56,19 +60,21 @@ class Watch:
     def acknowledge(self) -> None: ...
 
 @final
-class Ref:
+class Ref(Generic[_T]):
     """One output of an execution, or the result of a call."""
 
-    def get(self, timeout: float | None = None) -> Any:
+    def get(self, timeout: float | None = None) -> _T:
         """Waits for the value and returns it, or raises the error in its place."""
     def ready(self) -> bool:
         """Whether get() would return without waiting."""
     def cancel(self) -> None:
         """Has the execution's tasks that have not started skipped. It does not wait."""
-    def __await__(self) -> Generator[Any, None, Any]: ...
+    def __await__(self) -> Generator[Any, None, _T]: ...
     def _succeeds(self, timeout: float | None) -> bool | None: ...
     def _refuse_self_wait(self) -> None: ...
     def _raise_timeout(self, timeout: float | None) -> None: ...
+    @property
+    def _number(self) -> int | None: ...
     @property
     def _source(self) -> FeederOwner: ...
 
@@ -107,6 +113,11 @@ class Executor:
     def execute(self, /, *args: Any, **kwargs: Any) -> Any:
         """Starts an execution, and returns a ref, or a list of them for several outputs."""
 
+@overload
+def get(refs: Ref[_T], timeout: float | None = None) -> _T: ...
+@overload
+def get(refs: Sequence[Ref[_T]], timeout: float | None = None) -> list[_T]: ...
+@overload
 def get(refs: AnyRef | Sequence[AnyRef], timeout: float | None = None) -> Any:
     """The value of a ref, or a list of the values of several. It raises at the first failure."""
 
@@ -121,7 +132,10 @@ class Graph(FeederOwner):
         """As JSON."""
     def keep(self, actors: object, /) -> None:
         """Keeps them alive for as long as this is."""
-    def render(self, format: str, /) -> str: ...
+    @property
+    def instance(self) -> int: ...
+    def render(self, format: str, channel_details: bool, /) -> str: ...
+    def describe(self) -> str: ...
     def teardown(self, kill_actors: bool, /) -> None: ...
 
 @final
@@ -131,18 +145,19 @@ class ReplicaChooser:
 
 @final
 class Actor(FeederOwner):
+    """Its inputs are a method's name, a list of keywords, and the arguments, keywords' last."""
+
     @property
     def num_replicas(self) -> int: ...
     @property
     def generators(self) -> list[str]:
         """The names of those among its methods."""
     def other_replicas(self) -> list[Actor]: ...
-    """Its inputs are a method's name, a list of keywords, and the arguments, keywords' last."""
-
     @property
     def name(self) -> str: ...
     @property
     def instance(self) -> int: ...
+    def cancel_call(self, number: int, /) -> None: ...
     def restart(self) -> None: ...
     def kill(self) -> None: ...
 
@@ -163,8 +178,8 @@ class Session:
     def find_graph(self, name: str, /) -> Graph: ...
     def create_actor(self, definition: dict[str, Any], detached: bool, /) -> Actor: ...
     def find_actor(self, name: str, /) -> Actor: ...
-    def nodes(self) -> list[tuple[str, str, list[str], str]]:
-        """Each node's name, host, GPUs and address."""
+    def nodes(self) -> list[tuple[str, str, list[str], str, dict[str, str]]]:
+        """Each node's name, host, GPUs, address and labels."""
     def next_log(self) -> str | None:
         """Waits for lines that the session's actors printed. None once it has closed."""
     def close(self) -> None: ...
@@ -172,8 +187,11 @@ class Session:
 def run_worker(
     make_host: Callable[[str, bytes | None, str, str, list[str]], object],
     python_paths: list[str],
+    register_stack_handler: Callable[[int, int], None],
     /,
 ) -> None: ...
+def request_exit() -> None: ...
+def show_breakpoint(text: str, debugger_socket: str, /) -> None: ...
 def end_worker() -> NoReturn: ...
 def borrow_output(
     shape: Sequence[int], dtype: str, result: int, for_torch: bool, on_gpu: bool, /

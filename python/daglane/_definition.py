@@ -27,6 +27,9 @@ class Actor(Protocol):
     _num_replicas: int
     _recipe: Recipe | None
 
+    @property
+    def _clients(self) -> list[_core.Actor]: ...
+
 
 class Mesh(Protocol):
     """What a graph needs of a daglane.Mesh."""
@@ -57,6 +60,8 @@ class Constant(Value):
 @dataclass(eq=False)
 class Input(Value):
     parts: dict[int | str, InputPart] = field(default_factory=dict)
+    # By their order, words for the method calls that belong to it and that no graph has taken.
+    uncompiled_calls: dict[int, str] = field(default_factory=dict)
 
     def part(self, key: int | str) -> InputPart:
         return self.parts.setdefault(key, InputPart(self))
@@ -114,3 +119,5 @@ class Task:
     layout: list[str] | None = None
     # By result.
     types: dict[int, dict[str, Any] | None] = field(default_factory=dict)
+    # The input that it depends on, or else the one in whose `with` block it was bound.
+    input: Input | None = None

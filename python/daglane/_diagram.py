@@ -47,13 +47,17 @@ class Diagram(str):
 
 
 def visualize(
-    graph: _core.Graph, filename: str | os.PathLike[str] | None, format: str | None
+    graph: _core.Graph,
+    filename: str | os.PathLike[str] | None,
+    format: str | None,
+    channel_details: bool,
 ) -> Diagram:
     path = None if filename is None else os.fspath(filename)
     ending = os.path.splitext(path or "")[1].removeprefix(".")
     chosen = format or ending or "png"
-    diagram = Diagram(graph.render(_TEXT_FORMATS.get(chosen, "dot")))
-    diagram._dot, diagram._mermaid = graph.render("dot"), graph.render("mermaid")
+    diagram = Diagram(graph.render(_TEXT_FORMATS.get(chosen, "dot"), channel_details))
+    diagram._dot = graph.render("dot", channel_details)
+    diagram._mermaid = graph.render("mermaid", channel_details)
     if path is None and format is not None and format not in _TEXT_FORMATS:
         raise InvalidArgumentError(f"the format {format!r} needs a filename to write to.")
     if path is not None:

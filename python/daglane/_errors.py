@@ -28,6 +28,13 @@ _CLASSES: dict[int, type[exceptions.DaglaneError]] = {
 }
 
 
+_TASK_FAILED, _ACTOR_DIED = 2, 10
+
+
+class ActorExit(SystemExit):
+    """What exit_actor raises to leave the method."""
+
+
 def _rebuild(kind: type[BaseException], args: tuple[Any, ...], state: dict[str, Any]) -> Any:
     """An exception made without its own __init__, whose parameters are often not its `args`."""
     error = kind.__new__(kind, *args)
@@ -43,8 +50,8 @@ def _args(error: BaseException) -> tuple[Any, ...]:
     return error.args
 
 
-def describe(error: BaseException) -> tuple[bytes, ...]:
-    """In a worker: an exception's type, message, traceback and pickle. It never raises."""
+def describe(error: BaseException) -> tuple[bytes | int, ...]:
+    """In a worker: an exception's type, message, traceback, pickle and code. It never raises."""
     try:
         message = str(error)
     except Exception:
@@ -56,7 +63,8 @@ def describe(error: BaseException) -> tuple[bytes, ...]:
             pickled = pickle_whole((type(error), args, state))
             break
     texts = (type(error).__name__, message, "".join(traceback.format_exception(error)))
-    return (*(text.encode(errors="backslashreplace") for text in texts), pickled)
+    code = _ACTOR_DIED if isinstance(error, ActorExit) else _TASK_FAILED
+    return (*(text.encode(errors="backslashreplace") for text in texts), pickled, code)
 
 
 @functools.lru_cache(maxsize=256)

@@ -7,7 +7,7 @@ import json
 import os
 import time
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from daglane import _core, _session, _waiting
@@ -17,6 +17,8 @@ from daglane.exceptions import CapacityError, InvalidArgumentError
 
 # Settings for every later `compile`, by the names of its arguments.
 defaults: dict[str, Any] = {}
+# The same for `teardown`.
+teardown_defaults: dict[str, Any] = {}
 
 
 class CompiledGraph(_core.Executor):
@@ -33,11 +35,13 @@ class CompiledGraph(_core.Executor):
         positions: list[int] | None = None,
         num_keywords: int = 0,
         deadline: float | None = None,
+        actors: Sequence[_core.Actor] = (),
     ) -> None:
+        # `actors` are those that were running before the graph, as far as this process knows them.
         if deadline is not None and not deadline >= 0:
             raise InvalidArgumentError(f"deadline must be 0 or more, or None, not {deadline}.")
         self._deadline = deadline
-        self._client, self._positions = client, positions
+        self._client, self._positions, self._actors = client, positions, actors
         # Ray spells "no limit" as -1.
         self._timeout = None if submit_timeout == -1 else submit_timeout
         if self._timeout is not None and not self._timeout >= 0:
@@ -57,6 +61,14 @@ class CompiledGraph(_core.Executor):
     def plan(self) -> dict[str, Any]:
         """What the compiler decided, as `daglane plan --format json` gives it."""
         return dict(json.loads(self._client.plan))
+
+    def get_id(self) -> str:
+        """Text that is the same for every handle of this graph, and for no other graph."""
+        return f"{self.name}-{self._client.instance:08x}"
+
+    def describe(self) -> str:
+        """What the graph and each actor are doing now, as `daglane describe` prints it."""
+        return self._client.describe()
 
     async def execute_async(self, /, *args: Any, **kwargs: Any) -> Any:
         """The same, but waits for room without blocking the event loop. The refs can be awaited."""
@@ -95,6 +107,7 @@ class CompiledGraph(_core.Executor):
             self._positions,
             self._num_keywords,
             self._deadline if deadline is ... else deadline,
+            self._actors,
         )
 
     @contextlib.contextmanager
@@ -108,7 +121,11 @@ class CompiledGraph(_core.Executor):
                 warnings.warn(f"{dropped} steps came too fast for the trace.", stacklevel=3)
 
     def visualize(
-        self, filename: str | os.PathLike[str] | None = None, format: str | None = None
+        self,
+        filename: str | os.PathLike[str] | None = None,
+        format: str | None = None,
+        *,
+        channel_details: bool = False,
     ) -> Diagram:
         """The graph and its transports as DOT text, which a notebook shows as a picture.
 
@@ -116,12 +133,30 @@ class CompiledGraph(_core.Executor):
             filename: Also writes it there. A picture needs Graphviz's `dot`.
             format: "dot", "mermaid", "text", or one of Graphviz's, such as "svg". By default it is
                 the file's ending, or else "png".
+            channel_details: Also shows the number and the size of each channel's slots.
         """
-        return visualize(self._client, filename, format)
+        return visualize(self._client, filename, format, bool(channel_details))
 
-    def teardown(self, kill_actors: bool = False) -> None:
-        """Ends the graph. Results that have arrived stay valid; others raise GraphClosedError."""
-        self._client.teardown(kill_actors)
+    def teardown(self, kill_actors: bool = False, *, timeout: float | None = None) -> None:
+        """Ends the graph. Results that have arrived stay valid; others raise GraphClosedError.
+
+        Args:
+            kill_actors: Also ends the actors that it used.
+            timeout: Gives those actors up to this many seconds to finish the methods that they are
+                in, before it kills them or returns. By default it does not wait for them.
+        """
+        timeout = teardown_defaults.get("timeout") if timeout is None else timeout
+        if timeout is None or not self._actors:
+            self._client.teardown(kill_actors)
+            return
+        if not timeout >= 0:
+            raise InvalidArgumentError(f"a timeout must be 0 or more, or None, not {timeout}.")
+        self._client.teardown(False)
+        # An actor answers a call that has no method as soon as it is free.
+        fences = [actor.submit((None, ()), None) for actor in self._actors]
+        _waiting.wait(fences, num_returns=len(fences), timeout=timeout)
+        for actor in self._actors if kill_actors else ():
+            actor.kill()
 
     def __enter__(self) -> CompiledGraph:
         return self

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
-from daglane import _communicator
+from daglane import _communicator, _unused_calls
 from daglane._communicator import Communicator
 from daglane._core import Packed
 from daglane._definition import (
@@ -62,6 +62,7 @@ class Lowered:
         steering = [*repeat.feed.values(), repeat.until] if repeat else []
         tasks, inputs = _gather([*outputs, *filter(None, steering)])
         inputs.update(repeat.feed if repeat else ())
+        _unused_calls.log_unused(tasks)
         self._taken: set[str] = set()
         self._uses: Counter[str] = Counter()
         self._names: dict[object, str] = {}

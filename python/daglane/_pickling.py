@@ -1,12 +1,13 @@
 """Pickling with cloudpickle, which sends what a reader cannot import by value.
 
-Other processes find `_same` and `_code_in` here by name, whichever release they are of.
+Other processes find `_same`, `_code_in` and `_with_source` here by name, whichever release they are of.
 """
 
 from __future__ import annotations
 
 import functools
 import io
+import linecache
 import pickle
 import sys
 import weakref
@@ -32,11 +33,37 @@ def _code_in(file: str, make: Callable[..., CodeType], args: tuple[Any, ...]) ->
     return make(*args).replace(co_filename=file)
 
 
+def _with_source(file: str, lines: list[str]) -> str:
+    linecache.cache[file] = (sum(map(len, lines)), None, lines, file)
+    return file
+
+
+class _FileInMemory:
+    """A file that only `linecache` has, as a notebook's cell is. It unpickles as its name.
+
+    Its lines travel with it, so that tracebacks and pdb can show them in the reader's process.
+    """
+
+    def __init__(self, file: str, lines: list[str]) -> None:
+        self._parts = file, lines
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _with_source, self._parts
+
+
+def _file_of(code: CodeType) -> object:
+    match linecache.cache.get(code.co_filename):
+        # An entry that was read from a disk has a time in place of this None.
+        case (_, None, list(lines), _):
+            return _FileInMemory(code.co_filename, lines)
+    return code.co_filename
+
+
 class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, obj: object) -> Any:
         # From 3.1.3, cloudpickle forgets which file code is from, and tracebacks would not show it.
         if type(obj) is CodeType:
-            return _code_in, (obj.co_filename, *self.dispatch_table[CodeType](obj))
+            return _code_in, (_file_of(obj), *self.dispatch_table[CodeType](obj))
         if type(obj).__name__ == "Tensor" and type(obj).__module__ == "torch":
             from daglane._torch import reduce_tensor
 

@@ -128,20 +128,30 @@ def session(address: str | None = None) -> _core.Session:
         return _connection.session
 
 
+def address() -> str:
+    """That of this process's daemon, for `daglane --address` or another process's `init`."""
+    return session().address
+
+
 def keep_until_shutdown(actor: _core.Actor) -> None:
     if (connection := _connection) is not None:
         connection.shared.add(actor)
 
 
 def nodes() -> list[dict[str, Any]]:
-    """The `name`, `host` and `gpus` (UUIDs) of each node that answers. The daemon's is first."""
-    listed = session().nodes()
-    return [{"name": name, "host": host, "gpus": gpus} for name, host, gpus, _ in listed]
+    """The `name`, `host`, `gpus` (UUIDs) and `labels` of each node that answers.
+
+    The daemon's own node is first.
+    """
+    return [
+        {"name": name, "host": host, "gpus": gpus, "labels": labels}
+        for name, host, gpus, _, labels in session().nodes()
+    ]
 
 
 def host_of(node: str) -> str:
     """The host at which the other nodes reach that one."""
-    addresses = {name: address for name, _, _, address in session().nodes()}
+    addresses = {name: address for name, _, _, address, _ in session().nodes()}
     return addresses[node].rpartition(":")[0].strip("[]")
 
 

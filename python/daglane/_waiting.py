@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Generator, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
-from daglane._core import FeederOwner, Ref, Watch
+from daglane._core import Actor, FeederOwner, Ref, Watch
 from daglane.exceptions import InvalidArgumentError, TaskError
 
 if TYPE_CHECKING:
@@ -27,7 +27,7 @@ class Part:
 
     def __init__(self, whole: Ref, index: int, count: int) -> None:
         self._whole, self._index, self._count = whole, index, count
-        self._source = whole._source
+        self._source, self._number = whole._source, whole._number
         self.ready, self.cancel = whole.ready, whole.cancel
         self._succeeds, self._raise_timeout = whole._succeeds, whole._raise_timeout
         self._refuse_self_wait = whole._refuse_self_wait
@@ -123,6 +123,18 @@ def wait(
         for watch in watches:
             watch.acknowledge()
             poller.register(watch, select.POLLIN)
+
+
+def cancel(ref: AnyRef) -> None:
+    """Has an ordinary call, or an execution's tasks, skipped unless they have started.
+
+    What was skipped raises CancelledError. For a call, this waits until the actor knows.
+    """
+    _check([ref], None)
+    if not isinstance(ref._source, Actor):
+        ref.cancel()
+    elif ref._number is not None:
+        ref._source.cancel_call(ref._number)
 
 
 class _Listener:

@@ -14,8 +14,9 @@ import sys
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any
 
-from daglane import _context, _core, _requests
-from daglane._actors import RUN_FUNCTION, ActorClass
+from daglane import _context, _core, _debugging, _log_levels, _requests
+from daglane._actor_class import ActorClass
+from daglane._actors import RUN_FUNCTION
 from daglane._method_traits import MethodTraits, declared_traits, traits_of
 from daglane._pickling import unpickle
 
@@ -151,7 +152,9 @@ def main() -> None:
         if finished:
             _core.end_worker()
 
-    _core.run_worker(Host, [sys.prefix, *sys.path])
+    _log_levels.apply()
+    _debugging.redirect_breakpoints()
+    _core.run_worker(Host, [sys.prefix, *sys.path], _debugging.register_stack_handler)
     finished = True
 
 

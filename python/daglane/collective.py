@@ -151,7 +151,7 @@ class Fold:
         actor: ActorHandle | None = None,
         **params: Any,
     ) -> DAGNode:
-        """Adds the fold to a graph, on `actor` or else where its first computed value is made.
+        """Adds the fold to a graph, on `actor` or else where its first value is made.
 
         Args:
             reducer: A Reducer, or a name: sum, min, max, mean, top_k (with `k`), histogram (with

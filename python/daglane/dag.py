@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NoReturn, TypeVar, cast
 
-from daglane import _communicator, _core, _definition, _graphs, _saving, _session
+from daglane import _communicator, _core, _definition, _graphs, _saving, _session, _unused_calls
 from daglane._communicator import Communicator
 from daglane._graphs import CompiledGraph
 from daglane._lowering import Lowered
@@ -175,7 +175,10 @@ class DAGNode:
                 message = f"{actor} is not detached, so the graph {name!r} will fail when it ends."
                 warnings.warn(message, stacklevel=2)
         client.keep(list(lowered.actors))
-        return CompiledGraph(client, submit_timeout, lowered.positions, lowered.num_keywords)
+        actors = [each for actor in lowered.actors for each in actor._clients]
+        return CompiledGraph(
+            client, submit_timeout, lowered.positions, lowered.num_keywords, actors=actors
+        )
 
     experimental_compile = compile
 
@@ -239,10 +242,11 @@ class InputNode(DAGNode):
         self._parts: dict[int | str, InputPart] = {}
 
     def __enter__(self) -> InputNode:
+        _unused_calls.open_inputs.set((*_unused_calls.open_inputs.get(), self._value))
         return self
 
     def __exit__(self, *exception: object) -> None:
-        pass
+        _unused_calls.open_inputs.set(_unused_calls.open_inputs.get()[:-1])
 
     def __getitem__(self, key: int | str) -> InputPart:
         if not isinstance(key, str) and not (isinstance(key, int) and key >= 0):
@@ -344,6 +348,7 @@ class TaskNode(_Repeatable):
         task = _definition.Task(
             actor, callee, operands, keywords, num_returns, next(_bind_order), **fields
         )
+        _unused_calls.note_bound(task)
         return [TaskNode(task, index) for index in range(num_returns)]
 
     def with_type(self, dtype: Any, shape: Sequence[int]) -> TaskNode:

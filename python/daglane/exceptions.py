@@ -11,6 +11,10 @@ class DaglaneError(Exception):
     node: str = ""
 
 
+class _SystemError(DaglaneError):
+    """Daglane itself could not carry a value. The compat package calls it RaySystemError."""
+
+
 class TaskError(DaglaneError):
     """A method raised, or a built-in op refused its arguments. Other executions are unharmed.
 
@@ -28,23 +32,23 @@ class ActorDiedError(DaglaneError):
     """
 
 
-class GetTimeoutError(DaglaneError, TimeoutError):
+class GetTimeoutError(_SystemError, TimeoutError):
     """A result did not come in time. It can be fetched again."""
 
 
 class CancelledError(DaglaneError):
-    """A task that this output needs was skipped, because its execution was cancelled."""
+    """A task that this output needs was skipped, because its execution or call was cancelled."""
 
 
 class DeadlineError(CancelledError):
     """It was skipped because its execution had passed its deadline."""
 
 
-class CapacityError(DaglaneError):
+class CapacityError(_SystemError):
     """There was no room for an execution in time, too much is unfetched, or memory ran out."""
 
 
-class GraphClosedError(DaglaneError):
+class GraphClosedError(_SystemError):
     """The graph was torn down first."""
 
 
@@ -60,5 +64,5 @@ class InvalidArgumentError(DaglaneError, ValueError):
     """An input or a call does not fit, or a name is unknown or taken."""
 
 
-class DaemonError(DaglaneError, ConnectionError):
+class DaemonError(_SystemError, ConnectionError):
     """The daemon cannot be reached, or has died."""

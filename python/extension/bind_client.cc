@@ -1,5 +1,6 @@
 #include "python/extension/bind_client.h"
 
+#include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
@@ -7,6 +8,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "client/actor_handle.h"
+#include "client/format/listing_format.h"
 #include "client/graph_handle.h"
 #include "client/replica_chooser.h"
 #include "core/base/cancellation.h"
@@ -102,14 +104,17 @@ class Session {
     return Actor(Remotely([&] { return ActorHandle::Find(*session_, name); }));
   }
 
-  // The name, host and GPUs of each that answers.
+  // The name, host, GPUs, address and labels of each that answers.
   auto Nodes() const {
+    using Labels = std::map<std::string, std::string>;
     const v1::Cluster cluster = Remotely([&] { return (*session_)->rpc().GetCluster(); });
-    std::vector<std::tuple<std::string, std::string, std::vector<std::string>, std::string>> nodes;
+    std::vector<std::tuple<std::string, std::string, std::vector<std::string>, std::string, Labels>>
+        nodes;
     for (const v1::Node& node : cluster.nodes()) {
       if (node.why_unreachable().empty())
         nodes.emplace_back(node.name(), node.host(),
-                           std::vector(node.gpus().begin(), node.gpus().end()), node.address());
+                           std::vector(node.gpus().begin(), node.gpus().end()), node.address(),
+                           Labels(node.labels().begin(), node.labels().end()));
     }
     return nodes;
   }
@@ -140,9 +145,11 @@ class Trace {
   Owned<client::Tracer> tracer_;
 };
 
-std::string Render(const Graph& graph, std::string_view format) {
-  if (format == "dot") return scheduler::FormatPlanDot(graph->plan());
-  return format == "mermaid" ? scheduler::FormatPlanMermaid(graph->plan())
+std::string Render(const Graph& graph, std::string_view format, bool channel_details) {
+  using scheduler::ChannelDetails;
+  const ChannelDetails details = channel_details ? ChannelDetails::kShown : ChannelDetails::kHidden;
+  if (format == "dot") return scheduler::FormatPlanDot(graph->plan(), details);
+  return format == "mermaid" ? scheduler::FormatPlanMermaid(graph->plan(), details)
                              : scheduler::FormatPlanText(graph->plan());
 }
 
@@ -163,6 +170,11 @@ void BindClient(nb::module_& module) {
       .def(
           "keep", [](const Graph&, nb::handle) {}, nb::keep_alive<1, 2>())
       .def("render", &Render)
+      .def_prop_ro("instance", [](const Graph& self) { return self->instance(); })
+      .def("describe",
+           [](const Graph& self) {
+             return ToStr(client::FormatDescription(Remotely([&] { return self->Describe(); })));
+           })
       .def_prop_ro(
           "plan", [](const Graph& self) { return WriteJson(scheduler::PlanToValue(self->plan())); })
       .def("teardown", [](const Graph& self, bool kill_actors) {
@@ -187,6 +199,10 @@ void BindClient(nb::module_& module) {
              for (auto& each : Remotely([&] { return self->OtherReplicas(); }))
                others.append(Actor(std::move(each)));
              return others;
+           })
+      .def("cancel_call",
+           [](const Actor& self, uint64_t number) {
+             Remotely([&] { return self->CancelCall(number); });
            })
       .def("restart", [](const Actor& self) { Remotely([&] { return self->Restart(); }); })
       .def("kill", [](const Actor& self) { Remotely([&] { return self->Kill(); }); });

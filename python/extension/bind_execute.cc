@@ -36,6 +36,7 @@ class Ref {
   }
 
   const nb::object& source() const { return source_; }
+  std::optional<uint64_t> number() const { return number_; }
 
   bool Ready() const {
     RefuseForkedChild();
@@ -237,7 +238,8 @@ void BindExecute(nb::module_& module) {
   nb::class_<Ref>(
       module, "Ref",
       "One output of an execution, or the result of a call. It can be fetched any number of times, "
-      "from any thread, awaited, or dropped.")
+      "from any thread, awaited, or dropped.",
+      nb::is_generic())
       .def("get", &Ref::Get, nb::arg("timeout").none() = nb::none(),
            "Waits for the value and returns it, or raises the error in its place.")
       .def("ready", &Ref::Ready, "Whether get() would return without waiting.")
@@ -247,6 +249,7 @@ void BindExecute(nb::module_& module) {
       .def("_refuse_self_wait", &Ref::RefuseSelfWait)
       .def("_raise_timeout", &Ref::RaiseTimeout, nb::arg("timeout").none())
       .def_prop_ro("_source", &Ref::source)
+      .def_prop_ro("_number", &Ref::number)
       .def("__await__", [](nb::handle self) {
         static nb::handle fetch;
         return Imported(fetch, "daglane._waiting", "fetch")(self).attr("__await__")();

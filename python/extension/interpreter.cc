@@ -44,7 +44,7 @@ ErrorInfo Describe(nb::handle exception) {
     const auto bytes = nb::cast<nb::bytes>(parts[index]);
     return std::string(bytes.c_str(), bytes.size());
   };
-  return {.code = ErrorCode::kTaskFailed,
+  return {.code = static_cast<ErrorCode>(nb::cast<int>(parts[4])),
           .message = part(1),
           .type = part(0),
           .traceback = part(2),

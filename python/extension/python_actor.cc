@@ -17,7 +17,7 @@
 #include "python/extension/python_reducer.h"
 #include "python/extension/result_allocator.h"
 #include "python/extension/value_conversion.h"
-#include "worker/control/command_queue.h"
+#include "worker/control/this_worker.h"
 #include "worker/program/task.h"
 #include "worker/worker_loop.h"
 
@@ -225,6 +225,18 @@ absl::StatusOr<std::unique_ptr<worker::Actor>> Load(nb::handle make_host,
   }
 }
 
+void RunPythonWorker(nb::handle make_host, std::vector<std::string> python_paths,
+                     nb::handle register_stack_handler) {
+  auto register_interpreter = [&](int signal, int fd) {
+    const nb::gil_scoped_acquire gil;
+    register_stack_handler(signal, fd);
+  };
+  Check(WithoutGil([&] {
+    return worker::RunWorker(std::bind_front(Load, make_host), std::move(python_paths),
+                             register_interpreter);
+  }));
+}
+
 nb::object BorrowOutput(const std::vector<int64_t>& shape, std::string_view dtype, uint32_t result,
                         bool for_torch, bool on_gpu) {
   if (current_call == nullptr)
@@ -290,14 +302,14 @@ group::ExecutionId CurrentExecutionId() {
 }
 
 void BindWorker(nb::module_& module) {
-  module.def("run_worker", [](nb::handle make_host, std::vector<std::string> python_paths) {
-    Check(WithoutGil([&] {
-      return worker::RunWorker(
-          [&](const internal::Construct& request, worker::LazyGpuBackend& gpu) {
-            return Load(make_host, request, gpu);
-          },
-          std::move(python_paths));
-    }));
+  module.def("run_worker", &RunPythonWorker);
+  module.def("request_exit", [] {
+    RefuseForkedChild();
+    worker::this_worker.commands->RequestExit();
+  });
+  module.def("show_breakpoint", [](std::string_view text, std::string_view debugger_socket) {
+    worker::this_worker.status->debugger_socket.Set(debugger_socket);
+    worker::this_worker.status->waiting.Set(text);
   });
   BindResults(module);
   module.attr("ASYNC_CONCURRENCY") = kDefaultAsyncConcurrency;

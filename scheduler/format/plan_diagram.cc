@@ -6,6 +6,7 @@
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "core/base/text.h"
+#include "core/value/proto_codec.h"
 #include "scheduler/format/plan_format.h"
 #include "scheduler/format/serving_text.h"
 #include "scheduler/ir/plan_queries.h"
@@ -34,29 +35,51 @@ struct Diagram {
   std::vector<Vertex> terminals;
   std::vector<Box> actors;
   std::vector<Arrow> arrows;
+  // Why the transports were chosen. An arrow gives the number of its reason, counted from 1.
+  std::vector<std::string> reasons;
 };
 
-Lines EdgeLabel(const v1::Plan& plan, const v1::Edge& edge) {
-  constexpr size_t kWidth = 36;
-  Lines lines = {
-      absl::StrCat(plan.values(edge.value()).name(), ": ", TransportName(edge.transport())), ""};
-  for (const std::string_view word : absl::StrSplit(edge.reason(), ' ')) {
-    if (!lines.back().empty() && lines.back().size() + word.size() > kWidth) lines.emplace_back();
-    absl::StrAppend(&lines.back(), lines.back().empty() ? "" : " ", word);
+Lines EdgeLabel(const v1::Plan& plan, const v1::Edge& edge, size_t reason, ChannelDetails details) {
+  const v1::PlannedValue& value = plan.values(edge.value());
+  const std::string type = TypeFromProto(value).ToString();
+  Lines lines = {absl::StrCat(value.name(), type.empty() ? "" : ": ", type),
+                 absl::StrCat(TransportName(edge.transport()), " (", reason, ")")};
+  if (details == ChannelDetails::kShown && edge.has_channel() &&
+      edge.transport() != v1::TRANSPORT_INTRA_PROCESS) {
+    const v1::Channel& channel = plan.channels(edge.channel());
+    lines.push_back(
+        absl::StrCat(Count(channel.depth(), "slot"), " of ", FormatBytes(channel.slot_bytes())));
   }
   return lines;
 }
 
-Diagram Lay(const v1::Plan& plan) {
+Lines Legend(const Diagram& diagram) {
+  constexpr size_t kWidth = 72;
+  Lines lines;
+  for (size_t number = 1; const std::string& reason : diagram.reasons) {
+    lines.push_back(absl::StrCat("(", number++, ")"));
+    for (const std::string_view word : absl::StrSplit(reason, ' ')) {
+      if (lines.back().size() + word.size() > kWidth) lines.emplace_back();
+      absl::StrAppend(&lines.back(), lines.back().empty() ? "" : " ", word);
+    }
+  }
+  return lines;
+}
+
+Diagram Lay(const v1::Plan& plan, ChannelDetails details) {
   Diagram diagram;
   absl::flat_hash_map<std::pair<int, int>, const v1::Edge*> edges;
   for (const v1::Edge& edge : plan.edges()) edges[{edge.value(), edge.reader()}] = &edge;
   std::vector<std::string> makers(plan.values_size());
+  absl::flat_hash_map<std::string_view, size_t> reason_numbers;
   auto connect = [&](int value, int reader, const std::string& to) {
     // A constant has no edge.
-    if (const auto edge = edges.find(std::pair(value, reader)); edge != edges.end()) {
-      diagram.arrows.push_back({makers[value], to, EdgeLabel(plan, *edge->second)});
-    }
+    const auto found = edges.find(std::pair(value, reader));
+    if (found == edges.end()) return;
+    const v1::Edge& edge = *found->second;
+    const auto [reason, is_new] = reason_numbers.emplace(edge.reason(), reason_numbers.size() + 1);
+    if (is_new) diagram.reasons.push_back(edge.reason());
+    diagram.arrows.push_back({makers[value], to, EdgeLabel(plan, edge, reason->second, details)});
   };
 
   for (const v1::Placement& actor : plan.actors()) {
@@ -118,8 +141,8 @@ std::string MermaidLabel(const Lines& lines) {
 
 }  // namespace
 
-std::string FormatPlanDot(const v1::Plan& plan) {
-  const Diagram diagram = Lay(plan);
+std::string FormatPlanDot(const v1::Plan& plan, ChannelDetails details) {
+  const Diagram diagram = Lay(plan, details);
   std::string text = "digraph plan {\n  node [shape=box];\n  edge [fontsize=10];\n";
   for (const Diagram::Vertex& vertex : diagram.terminals) {
     absl::StrAppend(&text, "  ", vertex.id, " [shape=oval, ", DotLabel(vertex.label), "];\n");
@@ -135,11 +158,13 @@ std::string FormatPlanDot(const v1::Plan& plan) {
   for (const Diagram::Arrow& arrow : diagram.arrows) {
     absl::StrAppend(&text, "  ", arrow.from, " -> ", arrow.to, " [", DotLabel(arrow.label), "];\n");
   }
+  if (!diagram.reasons.empty())
+    absl::StrAppend(&text, "  fontsize=10; ", DotLabel(Legend(diagram)), ";\n");
   return text + "}\n";
 }
 
-std::string FormatPlanMermaid(const v1::Plan& plan) {
-  const Diagram diagram = Lay(plan);
+std::string FormatPlanMermaid(const v1::Plan& plan, ChannelDetails details) {
+  const Diagram diagram = Lay(plan, details);
   std::string text = "flowchart TD\n";
   for (const Diagram::Vertex& vertex : diagram.terminals) {
     absl::StrAppend(&text, "  ", vertex.id, "([", MermaidLabel(vertex.label), "])\n");
@@ -156,6 +181,8 @@ std::string FormatPlanMermaid(const v1::Plan& plan) {
     absl::StrAppend(&text, "  ", arrow.from, " -->|", MermaidLabel(arrow.label), "| ", arrow.to,
                     "\n");
   }
+  if (!diagram.reasons.empty())
+    absl::StrAppend(&text, "  reasons[", MermaidLabel(Legend(diagram)), "]\n");
   return text;
 }
 

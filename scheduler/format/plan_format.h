@@ -17,9 +17,13 @@ std::string FormatWarnings(const v1::Plan& plan);
 // In plan_json.cc. It has names where the plan has positions.
 Value PlanToValue(const v1::Plan& plan);
 
-// In plan_diagram.cc. Tasks are grouped by actor, and each arrow shows its transport and the
-// reason.
-std::string FormatPlanDot(const v1::Plan& plan);
-std::string FormatPlanMermaid(const v1::Plan& plan);
+// Whether a diagram shows the number and the size of each channel's slots.
+enum class ChannelDetails { kHidden, kShown };
+
+// In plan_diagram.cc. Tasks are grouped by actor. Each arrow shows its value, type and transport,
+// and a legend gives each reason for a transport once.
+std::string FormatPlanDot(const v1::Plan& plan, ChannelDetails details = ChannelDetails::kHidden);
+std::string FormatPlanMermaid(const v1::Plan& plan,
+                              ChannelDetails details = ChannelDetails::kHidden);
 
 }  // namespace daglane::scheduler

@@ -1,13 +1,15 @@
-// Pinned actors go where they are told. The rest go in groups that heavy edges join, each on the
-// first node with room. If that leaves GPUs too scattered for some actor, placement starts again
-// and ignores the edges.
+// Pinned actors go where they are told, and those with a label selector on the first node that fits
+// it and has room. The rest go in groups that heavy edges join, each on the first node with room.
+// If that leaves GPUs too scattered for some actor, placement starts again and ignores the edges.
 #include <algorithm>
 #include <numeric>
+#include <ranges>
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
 #include "core/base/status.h"
 #include "core/base/text.h"
+#include "scheduler/ir/labels.h"
 #include "scheduler/passes/actor_affinity.h"
 #include "scheduler/passes/gpu_pool.h"
 #include "scheduler/passes/passes.h"
@@ -54,6 +56,9 @@ class ActorPlacer {
 
     for (const int actor : everyone) {
       if (assignments_[actor].pin != kAnyNode) RETURN_IF_ERROR(PlaceAlone(actor));
+    }
+    for (const int actor : everyone) {
+      if (!actors_[actor].label_selector().empty()) RETURN_IF_ERROR(PlaceAlone(actor));
     }
     if (follow_edges) PlaceGroups();
     for (const int actor : everyone) RETURN_IF_ERROR(PlaceAlone(actor));
@@ -114,7 +119,7 @@ class ActorPlacer {
     }
     assignment.demand = GpuDemand::Of(def);
     named_gpus_.insert(def.gpu_ids().begin(), def.gpu_ids().end());
-    if (def.node().empty()) return absl::OkStatus();
+    if (def.node().empty()) return CheckSomeNodeFits(actor);
     const auto node = node_positions_.find(def.node());
     if (node == node_positions_.end()) {
       return BadGraph(FieldPath(PathOf(actor), "node"), "there is no node called ",
@@ -122,7 +127,34 @@ class ActorPlacer {
                       Suggest(def.node(), nodes_, std::mem_fn(&v1::Node::name)));
     }
     assignment.pin = node->second;
-    return absl::OkStatus();
+    return CheckSomeNodeFits(actor);
+  }
+
+  // Whether the actor's pin and label selector allow the node.
+  bool Fits(int actor, int node) const {
+    const int pin = assignments_[actor].pin;
+    return (pin == kAnyNode || pin == node) &&
+           Selects(actors_[actor].label_selector(), nodes_[node].labels());
+  }
+
+  absl::Status CheckSomeNodeFits(int actor) const {
+    constexpr int kMostNodesShown = 8;
+    const v1::ActorDef& def = actors_[actor];
+    if (def.label_selector().empty()) return absl::OkStatus();
+    std::vector<std::string> found;
+    for (int node = 0; node < nodes_.size(); ++node) {
+      if (Fits(actor, node)) return absl::OkStatus();
+      if (found.size() == kMostNodesShown ||
+          !(def.node().empty() || def.node() == nodes_[node].name()))
+        continue;
+      const std::string labels = FormatLabels(nodes_[node].labels());
+      found.push_back(absl::StrCat("node ", Quote(nodes_[node].name()), " has ",
+                                   labels.empty() ? "no labels" : labels));
+    }
+    return BadGraph(FieldPath(PathOf(actor), "label_selector"), Quote(def.name()),
+                    " needs a node with ", FormatLabels(def.label_selector()), ", but ",
+                    absl::StrJoin(found, "; "),
+                    ". `daglaned --label KEY=VALUE` gives a node labels.");
   }
 
   void SortHardestFirst(std::vector<int>& actors) const {
@@ -149,6 +181,7 @@ class ActorPlacer {
 
   // Places all of `actors` on `node`, or none.
   bool TryPlace(std::span<const int> actors, int node) {
+    if (!std::ranges::all_of(actors, [&](int actor) { return Fits(actor, node); })) return false;
     for (size_t i = 0; i < actors.size(); ++i) {
       Assignment& assignment = assignments_[actors[i]];
       std::optional<std::vector<int>> gpus = pools_[node].Claim(
@@ -212,9 +245,9 @@ class ActorPlacer {
     const Assignment& assignment = assignments_[actor];
     const GpuDemand& demand = assignment.demand;
     auto gpus = [](int64_t share) { return static_cast<double>(share) / kWholeGpu; };
-    const auto roomiest = std::ranges::max_element(pools_, {}, &GpuPool::total_free);
-    const int node =
-        assignment.pin != kAnyNode ? assignment.pin : static_cast<int>(roomiest - pools_.begin());
+    const int node = std::ranges::max(std::views::iota(0, nodes_.size()), {}, [&](int each) {
+      return std::pair(Fits(actor, each), pools_[each].total_free());
+    });
     const GpuPool& pool = pools_[node];
 
     std::string wanted = demand.share == kWholeGpu

@@ -6,6 +6,7 @@
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/match.h"
 #include "core/base/code_reference.h"
+#include "core/base/label_selector.h"
 #include "core/base/limits.h"
 #include "core/base/status.h"
 #include "core/base/text.h"
@@ -52,6 +53,17 @@ absl::Status CheckGpus(const v1::ActorDef& actor, std::string_view path) {
     return BadField(path, "num_gpus", Quote(actor.name()), " cannot share ", count,
                     " GPUs among the ", listed,
                     " in its gpu_ids. Leave num_gpus out to take them whole.");
+  }
+  return absl::OkStatus();
+}
+
+absl::Status CheckLabelSelector(const v1::ActorDef& actor, std::string_view path) {
+  for (const auto& [key, condition] : actor.label_selector()) {
+    absl::Status status = CheckLabelText(key);
+    status.Update(LabelCondition::Parse(condition).status());
+    if (!status.ok())
+      return BadField(path, "label_selector", status.message(),
+                      " A condition is VALUE or in(A,B), or either after '!'.");
   }
   return absl::OkStatus();
 }
@@ -248,6 +260,9 @@ absl::Status CheckActor(const v1::ActorDef& actor, std::string_view path) {
   }
   RETURN_IF_ERROR(CheckCode(actor, path));
   RETURN_IF_ERROR(CheckGpus(actor, path));
+  RETURN_IF_ERROR(CheckLabelSelector(actor, path));
+  if (!(actor.spin_seconds() >= 0 && actor.spin_seconds() <= 3600))
+    return BadField(path, "spin_seconds", "spin_seconds must be from 0 to 3600.");
   if (actor.max_restarts() < -1)
     return BadField(path, "max_restarts", "max_restarts must be 0 or more, or -1 for no limit.");
   if (actor.has_replicas() && (actor.replicas() < 1 || actor.replicas() > kMaxReplicas))
@@ -343,6 +358,11 @@ absl::Status CheckCluster(const v1::Cluster& cluster) {
     RETURN_IF_ERROR(CheckName(node.name(), path));
     if (!names.insert(node.name()).second) {
       return BadField(path, "name", "there is already a node called ", Quote(node.name()), ".");
+    }
+    for (const auto& [key, value] : node.labels()) {
+      absl::Status status = CheckLabelText(key);
+      status.Update(CheckLabelText(value));
+      if (!status.ok()) return BadField(path, "labels", status.message());
     }
     absl::flat_hash_set<std::string_view> gpus;
     for (int j = 0; j < node.gpus_size(); ++j) {

@@ -317,6 +317,23 @@ def test_plan_needs_no_daemon_gpu_or_code(tmp_path):
     )
 
 
+@pytest.mark.parametrize(("form", "line_break"), [("dot", "\\n"), ("mermaid", "<br>")])
+def test_a_diagram_gives_each_reason_once(tmp_path, form, line_break):
+    graph = write_graph(
+        tmp_path,
+        actors=[{"name": name} for name in "abc"],
+        inputs=[{"name": "x", "dtype": "int8"}],
+        tasks=[{"name": name, "actor": name, "op": "relu", "args": ["x"]} for name in "abc"],
+        outputs=list("abc"),
+    )
+    edges = json.loads(daglane("plan", graph, "--json").stdout)["edges"]
+    text = daglane("plan", graph, "--format", form).stdout.replace(line_break, " ")
+    reasons = {edge["reason"] for edge in edges}
+    assert len(reasons) < len(edges)
+    assert [text.count(reason) for reason in reasons] == [1] * len(reasons)
+    assert text.count("x: int8 shm (1)") == 3
+
+
 def test_names_stay_text(tmp_path):
     name = '../"a\\N" <b>&lt;|`%%]; é'
     graph = write_graph(

@@ -57,13 +57,35 @@ def test_python(page, printed):
     assert run(sys.executable, "-c", blocks(page, "python")[0]).stdout == printed
 
 
+def test_the_typed_form():
+    assert run(sys.executable, "-c", blocks("python.md", "python")[1]).stdout == "001\n"
+
+
+def test_the_tutorial(tmp_path):
+    scripts = blocks("tutorial.md", "python")
+    for name, text in zip(("first", "publish", "ask"), scripts, strict=True):
+        (tmp_path / f"{name}.py").write_text(text)
+    printed = shell("python first.py\n" + blocks("tutorial.md", "sh")[0], tmp_path).splitlines()
+    assert printed[:4] == re.findall(r"print.*  # (.*)", "".join(scripts))
+    assert [line.split()[-1] for line in printed[4:6]] == ["2", "1"]
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings}
+
+
 def test_links_lead_somewhere():
     pages = [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("examples/*/README.md")]
     links = [
-        (page, link)
+        (page, page.parent / (file or page.name), anchor)
         for page in pages
         for prose in page.read_text().split("```")[::2]
-        for link in re.findall(r"\]\((?!http)([^)#]+)", prose)
+        for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose)
     ]
     assert len(links) > 10
-    assert [(page.name, link) for page, link in links if not (page.parent / link).exists()] == []
+    assert [
+        (page.name, target.name, anchor)
+        for page, target, anchor in links
+        if not target.exists() or (anchor and anchor not in anchors(target))
+    ] == []

@@ -31,7 +31,8 @@ TEST_CASE("an exception reaches the outputs that depend on it, and harms nothing
   CHECK(error.task == "checked");
   CHECK(error.actor == "checker");
   CHECK_FALSE(error.node.empty());
-  CHECK_THAT(error.traceback, ContainsSubstring("Probe::Positive"));
+  CHECK_THAT(error.traceback, Catch::Matchers::Matches(
+                                  R"(  daglane::testing::Probe::Positive at .*probe\.cc:\d+\n)"));
   CHECK(bad.Get(1).AsInt() == 6);
   // The counter was skipped once.
   CHECK(before.Get(0).AsInt() == 1);

@@ -57,3 +57,41 @@ def test_cmake(prefix, project):
 def test_systemd_accepts_the_unit(prefix):
     done = run("systemd-analyze", "verify", prefix / "share/systemd/user/daglaned.service")
     assert "daglaned.service" not in done.stderr
+
+
+@pytest.mark.parametrize("header", ["actor", "client", "test_context"])
+def test_an_older_standard_gets_one_error(prefix, tmp_path, header):
+    (tmp_path / "old.cc").write_text(f"#include <daglane/{header}.h>\ndaglane::Value value;\n")
+    done = run("/usr/bin/g++", "-std=c++17", f"-I{prefix}/include", "-c", "old.cc", status=1)
+    [error] = [line for line in done.stderr.splitlines() if "error" in line]
+    assert "Daglane needs C++20" in error
+
+
+def test_an_actors_unit_test_needs_no_daemon(prefix, project):
+    (project / "test.cc").write_text(blocks("cpp.md", "c\\+\\+")[0])
+    flags = f"-I{prefix}/include -L{prefix}/lib -Wl,-rpath,{prefix}/lib -ldaglane"
+    assert shell(f"g++ -std=c++20 test.cc {flags} && ./a.out && echo passed", project) == "passed\n"
+
+
+PYTHON_ACTOR = """
+#include <daglane/client.h>
+#include <iostream>
+int main(int, char** argv) {
+  daglane::GraphBuilder builder;
+  auto actor = builder.PythonActor("a", "model.py:Affine", {
+      .init = daglane::Value::Map({{"offset", 1}}), .init_args = {10}, .py_executable = argv[1]});
+  builder.Output(actor.Bind("run", builder.Input("x")));
+  std::cout << daglane::Client::Start().Compile(builder).Execute(4).Get().AsInt();
+}
+"""
+
+
+def test_a_cpp_program_declares_a_python_actor(prefix, project, beside_pypi):
+    (project / "main.cc").write_text(PYTHON_ACTOR)
+    (project / "model.py").write_text(
+        "class Affine:\n"
+        "    def __init__(self, gain, offset):\n"
+        "        self.run = lambda x: gain * x + offset\n"
+    )
+    flags = f"-I{prefix}/include -L{prefix}/lib -Wl,-rpath,{prefix}/lib -ldaglane"
+    assert shell(f"g++ -std=c++20 main.cc {flags} && ./a.out {beside_pypi}/python", project) == "41"

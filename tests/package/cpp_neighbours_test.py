@@ -94,7 +94,7 @@ class Project:
     def check(self):
         uses, kind, *frames = run("./main").stdout.splitlines()
         assert (uses, kind) == ("111", "std::out_of_range")
-        assert "FailDeepDown() in libactor.so" in frames[0]
+        assert "FailDeepDown in libactor.so" in frames[0]
 
 
 def compile_in(folder, name, source, flags=""):

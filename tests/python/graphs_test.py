@@ -14,6 +14,7 @@ from daglane import exceptions, ops
 from daglane.dag import InputNode, MultiOutputNode
 from tests.support import programs
 from tests.support.actors import Probe, graph_of
+from tests.support.cluster import status_of
 from tests.support.programs import PROBE, eventually, started
 
 
@@ -287,11 +288,27 @@ def test_an_idle_graph_never_wakes():
     programs.await_stillness(workers)
 
 
+def test_an_actor_that_spins_for_longer_does_not_sleep():
+    actors = [Probe.options(spin_seconds=seconds).remote() for seconds in (3600, 0)]
+    spinner, sleeper = daglane.get([actor.pid.remote() for actor in actors])
+    programs.await_stillness([sleeper])
+
+    # It does sleep if other processes need its core, so it is given fresh work to wait after.
+    def is_seen_awake():
+        actors[0].pid.remote().get()
+        time.sleep(0.02)
+        return status_of(spinner, "State").startswith("R")
+
+    programs.eventually(is_seen_awake)
+
+
 def test_visualize(tmp_path):
     graph = graph_of("echo")
     assert graph.visualize().startswith("digraph")
     assert "<svg" in graph.visualize()._repr_mimebundle_()["image/svg+xml"]
-    assert "input: shm" in graph.visualize(format="mermaid")
+    assert "input<br>shm (1)" in graph.visualize(format="mermaid")
+    assert "8 slots of 16 KiB" in graph.visualize(channel_details=True)
+    assert "slots" not in graph.visualize()
     graph.visualize(tmp_path / "plan")
     assert (tmp_path / "plan.png").read_bytes().startswith(b"\x89PNG")
 

@@ -36,6 +36,34 @@ TEST_CASE("pins are obeyed, and unpinned actors follow their traffic") {
   CHECK(Place(Chain({"node: n1, gpu_ids: [1, 0]"})) == "a=n1:BA");
 }
 
+TEST_CASE("a label selector limits the nodes, and the other actors follow their traffic") {
+  constexpr std::string_view kLabelled = R"(nodes:
+    - {name: n0}
+    - {name: n1, labels: {zone: a, rack: 7}, gpus: [A]}
+    - {name: n2, labels: {zone: b}, gpus: [A, B]})";
+  auto place = [&](const std::vector<std::string_view>& actors) {
+    return Place(Chain(actors), kLabelled);
+  };
+  CHECK(place({"label_selector: {zone: b}", "", "label_selector: {zone: b}"}) == "a=n2 b=n2 c=n2");
+  CHECK(place({"label_selector: {rack: 7}"}) == "a=n1");
+  CHECK(place({"label_selector: {zone: '!a'}"}) == "a=n0");
+  CHECK(place({"label_selector: {zone: 'in(a, b)', rack: '!in(7,8)'}"}) == "a=n2");
+  CHECK(place({"label_selector: {zone: 'in(a,b)'}, num_gpus: 2"}) == "a=n2:AB");
+
+  using Catch::Matchers::ContainsSubstring;
+  CHECK_THAT(
+      place({"label_selector: {zone: c}"}),
+      ContainsSubstring(
+          "needs a node with zone=c, but node 'n0' has no labels; node 'n1' has rack=7, zone=a"));
+  CHECK_THAT(place({"label_selector: {zone: b}, node: n1"}),
+             ContainsSubstring("but node 'n1' has rack=7, zone=a."));
+  CHECK_THAT(place({"label_selector: {zone: a}, num_gpus: 2"}),
+             ContainsSubstring("node 'n1' has 1 GPU"));
+  CHECK_THAT(place({"label_selector: {zone: 'in(a'}"}),
+             ContainsSubstring("'in(a' cannot be a label's"));
+  CHECK_THAT(place({"spin_seconds: -1"}), ContainsSubstring("from 0 to 3600"));
+}
+
 TEST_CASE("a pipeline crosses between nodes as seldom as it can") {
   // The output has a hint and the input none, so it is the end that stays beside the client.
   CHECK(Place(Chain({kWhole, kWhole, kWhole, kWhole})) == "a=n1:A b=n1:B c=n0:A d=n0:B");

@@ -22,6 +22,11 @@ static void AwaitFile(const std::string& path) {
   while (!std::filesystem::exists(path)) std::this_thread::sleep_for(std::chrono::milliseconds(1));
 }
 
+struct Pose {
+  double x;
+  int32_t id;
+};
+
 // NOLINTBEGIN(readability-convert-member-functions-to-static): an actor's methods are members.
 class Probe {
  public:
@@ -83,6 +88,23 @@ class Probe {
     std::abort();
   }
   void Exit(int status) { std::exit(status); }
+  int Dereference(int64_t address) { return *std::bit_cast<const volatile int*>(address); }
+  [[gnu::noinline]] int64_t Recurse(int64_t depth) {
+    const volatile int64_t kept = depth;
+    return depth == 0 ? 0 : Recurse(depth - 1) ^ kept;
+  }
+  // glibc aborts inside free, where a second thread makes it hold the heap's lock.
+  void FreeTwice() {
+    void* volatile block = std::malloc(5000);
+    void* volatile next = std::malloc(5000);
+    for (void* const each : {block, block, next}) std::free(each);
+  }
+
+  Pose Move(const Pose& pose, double step) { return {pose.x + step, pose.id}; }
+  std::vector<Pose> Reverse(std::vector<Pose> poses) {
+    std::ranges::reverse(poses);
+    return poses;
+  }
 
   Tensor Fill(Context& context, int64_t size, uint8_t element) {
     Tensor tensor = context.BorrowOutput(DType::kUInt8, {size});
@@ -153,7 +175,8 @@ class Probe {
 
 DAGLANE_ACTOR(Probe, Echo, Init, Add, Count, Tick, Number, DivMod, Scale, Label, Gate, Print,
               Positive, ThrowInt, ThrowLong, Crash, Exit, Fill, FillAndKeep, Keep, Kept, Sum, Zero,
-              Transpose, Scratch, Pid, OnOwnThread, SpawnChild, Surroundings, Allocations);
+              Transpose, Scratch, Pid, OnOwnThread, SpawnChild, Surroundings, Allocations,
+              Dereference, Recurse, FreeTwice, Move, Reverse);
 
 // For the features of serving graphs.
 class Server {

@@ -1,4 +1,4 @@
-#include "worker/run_queue.h"
+#include "worker/program/run_queue.h"
 
 #include <catch2/catch_test_macros.hpp>
 #include <random>

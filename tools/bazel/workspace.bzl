@@ -19,7 +19,6 @@ _LIBRARIES = {
         "absl_random_random",
         "absl_statusor",
         "absl_strings",
-        "absl_symbolize",
         "absl_synchronization",
     ],
     "crypto": ["libcrypto"],
@@ -39,6 +38,7 @@ package(default_visibility = ["//visibility:public"])
 exports_files(["protoc", "grpc_cpp_plugin", "isolate"])
 
 cc_library(name = "asio")
+cc_library(name = "backtrace", linkopts = ["-lstdc++exp"])
 cc_library(name = "catch2", linkopts = ["-lCatch2Main", "-lCatch2"])
 cc_library(name = "cli11")
 cc_library(name = "grpc_reflection", linkopts = ["-lgrpc++_reflection"], deps = [":grpc"])

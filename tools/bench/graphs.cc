@@ -31,6 +31,24 @@ Figures RoundTrips(const Graph& graph, Clock::duration silence = {}) {
       silence);
 }
 
+// One execution each millisecond. The client sleeps between them, as a control loop would.
+Figures ControlLoop(std::optional<double> spin_seconds) {
+  GraphBuilder builder;
+  const GraphActor actor =
+      builder.Actor("stage", {.cpp = StageCode(), .spin_seconds = spin_seconds});
+  builder.Output(actor.Bind("Echo", builder.Input("x")));
+  const Graph graph = Client::Start().Compile(builder);
+  std::vector<double> samples;
+  Clock::time_point tick = Clock::now();
+  for (int64_t number = -200; number < 2000; ++number) {
+    std::this_thread::sleep_until(tick += std::chrono::milliseconds(1));
+    const Clock::time_point start = Clock::now();
+    Check(graph.Execute(number).Get().AsInt() == number);
+    if (number >= 0) samples.push_back(MicrosecondsSince(start));
+  }
+  return Summarise(std::move(samples));
+}
+
 // Two workers would differ by more than the counters cost, and so would two moments. So graphs with
 // and without them take turns on one actor, in batches.
 Figures CostOfCounters() {
@@ -177,6 +195,8 @@ int main(int argc, char** argv) {
       argc, argv,
       {{"echo", [] { return RoundTrips(Chain(1)); }},
        {"echo_after_silence", [] { return RoundTrips(Chain(1), kSilence); }},
+       {"control_loop", [] { return ControlLoop(std::nullopt); }},
+       {"control_loop_spinning", [] { return ControlLoop(0.002); }},
        {"counters", CostOfCounters},
        {"echo_1mib", EchoMiB},
        {"chain4", [] { return RoundTrips(Chain(4)); }},

@@ -72,6 +72,12 @@ ROWS = [
         "bare sleep_after_silence",
         "bare sleeping loop",
     ),
+    Row(
+        "C++ loop at 1 kHz, spinning for 2 ms",
+        "graphs control_loop_spinning",
+        "graphs control_loop",
+        "the default spin",
+    ),
     Row("C++ echo beside a busy process", "graphs echo busy", "ray echo busy", RAY),
     Row(
         "C++ echo beside a busy process, mean",

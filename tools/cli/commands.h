@@ -15,7 +15,7 @@ namespace daglane::cli {
 struct Flags {
   // A graph file, the name of a graph or an actor, or a shell.
   std::string target;
-  // Empty for a private daemon.
+  // If it is empty, a command either starts a private daemon or calls FindDaemons.
   std::string address;
   client::CredentialFiles credentials;
   bool json = false;
@@ -61,6 +61,10 @@ absl::Status FinishTrace(client::Tracer& tracer);
 
 // In logs.cc.
 absl::Status Logs(const Flags& flags);
+
+// In debug.cc.
+absl::Status Stack(const Flags& flags);
+absl::Status Debug(const Flags& flags);
 
 // In doctor.cc.
 absl::Status RunDoctor(const Flags& flags);

@@ -2,11 +2,9 @@
 
 #include <algorithm>
 
-#include "client/rpc/address.h"
-#include "client/rpc/credentials.h"
-#include "client/rpc/daemon_stub.h"
 #include "core/base/environment.h"
 #include "core/base/text.h"
+#include "tools/cli/find_daemons.h"
 
 namespace daglane::cli {
 namespace {
@@ -45,12 +43,12 @@ end
 complete -c daglane -f -a '(__daglane)'
 )sh";
 
-// Those of the daemon at DAGLANE_ADDRESS, or the default one. None if it cannot be reached.
+// Those of the daemons that `daglane list` would show. None if they cannot be reached.
 std::vector<std::string> RunningNames() {
-  std::string address = FromEnvironment("DAGLANE_ADDRESS");
-  if (address.empty()) address = client::kDefaultAddress;
-  const absl::StatusOr<client::DaemonStub> rpc = client::DaemonStub::To(address, {});
-  const v1::ListResponse all = (rpc.ok() ? rpc->List() : rpc.status()).value_or(v1::ListResponse());
+  v1::ListResponse all;
+  for (const FoundDaemon& daemon : FindDaemons({.address = FromEnvironment("DAGLANE_ADDRESS")})
+                                       .value_or(std::vector<FoundDaemon>()))
+    all.MergeFrom(daemon.rpc.List().value_or(v1::ListResponse()));
   std::vector<std::string> names;
   names.reserve(all.graphs_size() + all.actors_size());
   for (const v1::GraphInfo& graph : all.graphs()) names.push_back(graph.name());

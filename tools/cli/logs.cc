@@ -11,6 +11,7 @@
 #include "core/value/json_writer.h"
 #include "core/value/list_of.h"
 #include "tools/cli/commands.h"
+#include "tools/cli/find_daemons.h"
 
 namespace daglane::cli {
 namespace {
@@ -81,8 +82,7 @@ Value LogToValue(const Log& log) {
 }  // namespace
 
 absl::Status Logs(const Flags& flags) {
-  ASSIGN_OR_RETURN(const client::DaemonStub rpc,
-                   client::DaemonStub::To(flags.address, flags.credentials));
+  ASSIGN_OR_RETURN(const client::DaemonStub rpc, FindDaemonWithTarget(flags));
   v1::GetLogsRequest request;
   request.set_name(ToUtf8(flags.target));
   request.set_times(flags.times || flags.follow);

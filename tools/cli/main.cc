@@ -2,6 +2,7 @@
 #include <CLI/CLI.hpp>
 #include <iostream>
 #include <map>
+#include <set>
 
 #include "absl/log/initialize.h"
 #include "absl/strings/str_split.h"
@@ -18,6 +19,11 @@ namespace daglane::cli {
 namespace {
 
 using Command = absl::Status (*)(const Flags&);
+
+// What a command uses if it is given no address.
+constexpr std::string_view kDefaultDaemon = "the socket of a plain `daglaned`";
+constexpr std::string_view kFoundDaemons =
+    "a plain `daglaned`, and the private daemons of your scripts";
 
 absl::Status PrintCompletion(const Flags& flags) {
   std::cout << CompletionScript(flags.target);
@@ -108,11 +114,11 @@ class Parser {
                       "Also end the existing actors that the graph uses.");
     AddAddress(teardown);
 
-    AddRemote("list", List, "List the cluster's graphs and actors.");
-    AddName(AddRemote("describe", Describe,
-                      "Show a graph's state, workers and plan, or an actor's state."));
+    AddInspecting("list", List, "List the cluster's graphs and actors.");
+    AddName(AddInspecting("describe", Describe,
+                          "Show a graph's state, workers and plan, or an actor's state."));
     CLI::App& logs =
-        AddRemote("logs", Logs, "Print what a graph's actors, or one actor, have printed.");
+        AddInspecting("logs", Logs, "Print what a graph's actors, or one actor, have printed.");
     AddName(logs);
     logs.add_flag("-f,--follow", flags_.follow, "Go on printing until it has ended.");
     logs.add_flag("-t,--times", flags_.times,
@@ -154,7 +160,7 @@ class Parser {
     }
     const Command command = commands_.at(app_.get_subcommands()[0]->get_name());
     if (flags_.address.empty()) flags_.address = FromEnvironment("DAGLANE_ADDRESS");
-    if (flags_.address.empty() && command != Run && command != Calibrate && command != RunDoctor)
+    if (flags_.address.empty() && use_default_daemon_.contains(app_.get_subcommands()[0]))
       flags_.address = client::kDefaultAddress;
 
     absl::Status status = command(flags_);
@@ -189,7 +195,7 @@ class Parser {
   }
 
   void AddOperationCommands() {
-    CLI::App& top = AddRemote(
+    CLI::App& top = AddInspecting(
         "top", Top, "Show what graphs, actors and channels are doing, live. Press q to quit.");
     top.add_option("NAME", flags_.target, "Only this graph.");
     TakeDuration(top.add_option("--interval", flags_.interval_seconds,
@@ -205,7 +211,13 @@ class Parser {
     TakeDuration(
         trace.add_option("--seconds", flags_.trace_seconds, "For how long. The default is 5s."),
         0.001, 1e6);
-    AddAddress(trace);
+    AddAddress(trace, kFoundDaemons);
+
+    AddName(AddInspecting("stack", Stack, "Print where an actor is, or each actor of a graph."));
+    CLI::App& debug =
+        Add("debug", Debug, "Attach pdb to a Python actor that is at a breakpoint().");
+    AddName(debug);
+    AddAddress(debug, kFoundDaemons);
 
     CLI::App& doctor =
         Add("doctor", RunDoctor,
@@ -219,11 +231,17 @@ class Parser {
     return *app_.add_subcommand(name, description);
   }
 
-  CLI::App& AddRemote(const std::string& name, Command command, const std::string& description) {
+  CLI::App& AddRemote(const std::string& name, Command command, const std::string& description,
+                      std::string_view fallback = kDefaultDaemon) {
     CLI::App& parser = Add(name, command, description);
     parser.add_flag("--json", flags_.json, "Print one JSON object.");
-    AddAddress(parser);
+    AddAddress(parser, fallback);
     return parser;
+  }
+
+  CLI::App& AddInspecting(const std::string& name, Command command,
+                          const std::string& description) {
+    return AddRemote(name, command, description, kFoundDaemons);
   }
 
   void AddGraphFile(CLI::App& parser) {
@@ -239,13 +257,13 @@ class Parser {
         ->required();
   }
 
-  void AddAddress(CLI::App& parser,
-                  const std::string& fallback = "the socket of a plain `daglaned`") {
+  void AddAddress(CLI::App& parser, std::string_view fallback = kDefaultDaemon) {
+    if (fallback == kDefaultDaemon) use_default_daemon_.insert(&parser);
     parser
         .add_option(
             "--address", flags_.address,
             "The daemon, as unix:PATH, HOST:PORT or `default`. Without this or DAGLANE_ADDRESS: " +
-                fallback + ".")
+                std::string(fallback) + ".")
         ->type_name("ADDRESS");
     parser
         .add_option("--token-file", flags_.credentials.token,
@@ -294,6 +312,7 @@ class Parser {
   CLI::App app_{"Compiles and runs graphs of actor calls.", "daglane"};
   Flags flags_;
   std::map<std::string, Command> commands_;
+  std::set<const CLI::App*> use_default_daemon_;
 };
 
 }  // namespace

@@ -4,6 +4,7 @@
 
 #include <csignal>
 #include <iostream>
+#include <list>
 #include <map>
 #include <ranges>
 #include <thread>
@@ -11,6 +12,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
+#include "client/format/stats_format.h"
 #include "client/trace/tracer.h"
 #include "core/base/cancellation.h"
 #include "core/base/status.h"
@@ -19,20 +21,32 @@
 #include "core/value/json_writer.h"
 #include "core/value/list_of.h"
 #include "tools/cli/commands.h"
+#include "tools/cli/find_daemons.h"
 #include "tools/cli/keyboard.h"
-#include "tools/cli/stats_format.h"
 #include "transport/ipc/waiter.h"
 
 namespace daglane::cli {
 namespace {
 
-// Two listings in a row.
+// Two listings in a row from one daemon.
 struct Interval {
+  // With a `graph` that is not empty, it leaves out the others.
+  absl::Status Advance(const std::string& graph) {
+    last = std::move(now);
+    ASSIGN_OR_RETURN(now, daemon.rpc.List(/*stats=*/true));
+    auto& graphs = *now.mutable_graphs();
+    auto is_other = [&](const v1::GraphInfo& each) {
+      return !graph.empty() && each.name() != graph;
+    };
+    graphs.erase(std::remove_if(graphs.begin(), graphs.end(), is_other), graphs.end());
+    return absl::OkStatus();
+  }
+
   // Null unless the same graph was running then, with the same workers.
   const v1::GraphStats* Before(const v1::GraphInfo& graph) const {
     const auto found = std::ranges::find(last.graphs(), graph.instance(), &v1::GraphInfo::instance);
     const bool continues = found != last.graphs().end() && found->has_stats() &&
-                           Continues(graph.stats(), found->stats()) &&
+                           client::Continues(graph.stats(), found->stats()) &&
                            std::ranges::equal(graph.actors(), found->actors(), {},
                                               &v1::ActorInfo::pid, &v1::ActorInfo::pid);
     return continues ? &found->stats() : nullptr;
@@ -58,7 +72,7 @@ struct Interval {
   }
 
   std::string Text() const {
-    std::string text;
+    std::string text = daemon.heading;
     for (const v1::NodeStats& node : now.nodes()) {
       absl::StrAppend(&text, "Node ", Printable(node.name()), ": ", FormatBytes(node.shm_bytes()),
                       " of ", FormatBytes(node.shm_budget_bytes()), " shared memory, ",
@@ -69,9 +83,10 @@ struct Interval {
     for (const v1::GraphInfo* each : BusiestFirst()) {
       const v1::GraphInfo& graph = *each;
       const std::string detail = graph.failure() + graph.holdup();
-      absl::StrAppend(&text, "\nGraph ", Quote(graph.name()), " is ", StateName(graph.state()),
-                      detail.empty() ? "" : ": ", Printable(detail), "\n",
-                      graph.has_stats() ? FormatStats(graph.stats(), Before(graph)) : "");
+      absl::StrAppend(&text, "\nGraph ", Quote(graph.name()), " is ",
+                      client::StateName(graph.state()), detail.empty() ? "" : ": ",
+                      Printable(detail), "\n",
+                      graph.has_stats() ? client::FormatStats(graph.stats(), Before(graph)) : "");
     }
     return now.graphs().empty() ? text + "\nNo graph is running.\n" : text;
   }
@@ -87,16 +102,41 @@ struct Interval {
     auto graph = [&](const v1::GraphInfo& each) {
       return Value::Map(
           {{"name", each.name()},
-           {"state", StateName(each.state())},
-           {"stats", each.has_stats() ? StatsToValue(each.stats(), Before(each)) : Value()}});
+           {"state", client::StateName(each.state())},
+           {"stats",
+            each.has_stats() ? client::StatsToValue(each.stats(), Before(each)) : Value()}});
     };
     return Value::Map(
         {{"nodes", ListOf(now.nodes(), node)}, {"graphs", ListOf(now.graphs(), graph)}});
   }
 
+  FoundDaemon daemon;
   v1::ListResponse last;
   v1::ListResponse now;
 };
+
+absl::StatusOr<std::list<Interval>> ChooseIntervals(const Flags& flags) {
+  std::list<Interval> intervals;
+  if (flags.target.empty()) {
+    ASSIGN_OR_RETURN(const std::vector<FoundDaemon> daemons, FindDaemons(flags));
+    for (const FoundDaemon& daemon : daemons) intervals.push_back({daemon});
+  } else {
+    ASSIGN_OR_RETURN(const client::DaemonStub rpc, FindDaemonWithTarget(flags));
+    RETURN_IF_ERROR(rpc.Describe(flags.target).status());
+    intervals.push_back({{rpc}});
+  }
+  return intervals;
+}
+
+// A private daemon ends with its script, so that is an error only once no daemon is left.
+absl::Status AdvanceAll(std::list<Interval>& intervals, const std::string& graph) {
+  absl::Status status;
+  for (auto each = intervals.begin(); each != intervals.end();) {
+    status = each->Advance(graph);
+    each = status.ok() ? std::next(each) : intervals.erase(each);
+  }
+  return intervals.empty() ? status : absl::OkStatus();
+}
 
 // Draws over the last screen. The last row is left for the cursor.
 std::string AsScreen(std::string_view text, const winsize& size) {
@@ -130,28 +170,21 @@ absl::Status Top(const Flags& flags) {
   }
   const CancellationScope interruption(
       [&] { return signals.valid() && AwaitReadable(signals.get(), {}); });
-  ASSIGN_OR_RETURN(const client::DaemonStub rpc,
-                   client::DaemonStub::To(flags.address, flags.credentials));
-  if (!flags.target.empty()) RETURN_IF_ERROR(rpc.Describe(flags.target).status());
-  Interval interval;
-  ASSIGN_OR_RETURN(interval.now, rpc.List(/*stats=*/true));
+  ASSIGN_OR_RETURN(std::list<Interval> intervals, ChooseIntervals(flags));
+  RETURN_IF_ERROR(AdvanceAll(intervals, flags.target));
   for (int64_t shown = 0; std::cout && (flags.count == 0 || shown < flags.count); ++shown) {
     const Deadline next = DeadlineIn(flags.interval_seconds);
     if (keyboard && keyboard->Await('q', signals.get(), next)) break;
     std::this_thread::sleep_until(next);
-    interval.last = std::move(interval.now);
-    ASSIGN_OR_RETURN(interval.now, rpc.List(/*stats=*/true));
-    auto& graphs = *interval.now.mutable_graphs();
-    auto is_other = [&](const v1::GraphInfo& graph) {
-      return !flags.target.empty() && graph.name() != flags.target;
-    };
-    graphs.erase(std::remove_if(graphs.begin(), graphs.end(), is_other), graphs.end());
+    RETURN_IF_ERROR(AdvanceAll(intervals, flags.target));
+    const std::string text = absl::StrJoin(
+        intervals, "\n", [](std::string* out, const Interval& each) { *out += each.Text(); });
     winsize size{};
     const bool is_live =
         flags.count == 0 && ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_row != 0;
-    std::cout << (flags.json ? WriteJson(interval.Json()) + "\n"
-                  : is_live  ? AsScreen(interval.Text(), size)
-                             : (shown == 0 ? "" : "\n") + interval.Text())
+    std::cout << (flags.json ? WriteJson(intervals.front().Json()) + "\n"
+                  : is_live  ? AsScreen(text, size)
+                             : (shown == 0 ? "" : "\n") + text)
               << std::flush;
   }
   return absl::OkStatus();
@@ -167,8 +200,7 @@ absl::Status FinishTrace(client::Tracer& tracer) {
 
 absl::Status Trace(const Flags& flags) {
   ASSIGN_OR_RETURN(const UniqueFd signals, CatchInterrupts());
-  ASSIGN_OR_RETURN(const client::DaemonStub rpc,
-                   client::DaemonStub::To(flags.address, flags.credentials));
+  ASSIGN_OR_RETURN(const client::DaemonStub rpc, FindDaemonWithTarget(flags));
   ASSIGN_OR_RETURN(const v1::DescribeResponse found, rpc.Describe(flags.target));
   if (!found.has_graph())
     return BadArgument(Quote(flags.target), " is an actor, and only a graph can be traced.");

@@ -37,10 +37,11 @@ bool Spin(BusyWaiter::Predicate ready, Deadline until, int polls_per_round) {
 
 bool BusyWaiter::Wait(Predicate ready, Deadline deadline, bool costly_polls) {
   const Deadline start = Clock::now();
+  const Deadline end = std::min(deadline, start + busy_time_);
   if (!is_crowded_ &&
-      Spin(ready, std::min(deadline, start + kSpinTime), costly_polls ? 1 : kPollsPerRound))
+      Spin(ready, std::min(end, start + kSpinTime), costly_polls ? 1 : kPollsPerRound))
     return true;
-  return start >= no_yield_until_ && KeepYielding(ready, std::min(deadline, start + yield_time_));
+  return start >= no_yield_until_ && KeepYielding(ready, end);
 }
 
 bool BusyWaiter::KeepYielding(Predicate ready, Deadline until) {

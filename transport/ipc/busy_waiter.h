@@ -30,8 +30,8 @@ class BusyWaiter {
     return Clock::now() >= no_yield_until_ && KeepYielding(ready, deadline);
   }
 
-  // How long Wait goes on yielding.
-  void set_yield_time(Clock::duration time) { yield_time_ = time; }
+  // How long Wait goes on spinning and yielding.
+  void set_busy_time(Clock::duration time) { busy_time_ = time; }
 
   // Whether most of the last few yields let another thread run.
   bool is_crowded() const { return is_crowded_; }
@@ -41,7 +41,7 @@ class BusyWaiter {
   void CheckContention();
 
   // Longer than a gRPC round trip, so that a worker stays awake between a stream's requests.
-  Clock::duration yield_time_ = std::chrono::microseconds(200);
+  Clock::duration busy_time_ = std::chrono::microseconds(200);
   bool is_crowded_ = false;
   uint32_t yields_ = 0;
   int64_t switches_ = 0;

@@ -77,7 +77,7 @@ class Waiter {
   void RingEventFd() const { doorbell_->state() |= Doorbell::kOnEventFd; }
   void EndSleep() const { doorbell_->state() &= ~(Doorbell::kOnFutex | Doorbell::kOnEventFd); }
 
-  void set_yield_time(Clock::duration time) { busy_.set_yield_time(time); }
+  void set_busy_time(Clock::duration time) { busy_.set_busy_time(time); }
   const std::shared_ptr<Doorbell>& doorbell() const { return doorbell_; }
   Pace pace() const { return pace_; }
 

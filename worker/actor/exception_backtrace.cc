@@ -3,24 +3,22 @@
 #include <cxxabi.h>
 #include <daglane/abi.h>
 #include <dlfcn.h>
-#include <execinfo.h>
 
 #include <array>
 #include <cstdlib>
 #include <memory>
-#include <span>
 #include <typeinfo>
+#include <vector>
 
-#include "absl/debugging/symbolize.h"
-#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "worker/stack/native_stack.h"
 
 namespace daglane::worker {
 namespace {
 
 struct ThrowSite {
   const std::type_info* type = nullptr;
-  std::array<void*, 48> frames{};
-  size_t depth = 0;
+  NativeStack stack;
 };
 
 thread_local ThrowSite last_throw;
@@ -31,29 +29,24 @@ std::string Demangle(const std::string& name) {
   return readable ? readable.get() : name;
 }
 
-// One line for each frame, from the throw out to where the worker called the actor. The offsets
-// suit addr2line.
-std::string FormatFrames(std::span<void* const> frames) {
-  Dl_info worker{};
-  dladdr(reinterpret_cast<void*>(&FormatFrames), &worker);
-  std::string text;
-  for (void* frame : frames) {
-    // A frame's address is that of the instruction after its call.
-    const char* call = static_cast<const char*>(frame) - 1;
-    Dl_info object{};
-    if (dladdr(call, &object) == 0) continue;
-    if (object.dli_fbase == worker.dli_fbase) {
-      if (text.empty()) continue;
-      break;
-    }
-    std::array<char, 256> function{};
-    const bool named = absl::Symbolize(call, function.data(), function.size());
-    const std::string_view path = object.dli_fname;
-    absl::StrAppendFormat(&text, "  %s in %s+%#x\n", named ? function.data() : "?",
-                          path.substr(path.rfind('/') + 1),
-                          call - static_cast<const char*>(object.dli_fbase));
-  }
-  return text;
+// One line for each frame, from the innermost that the actor's author wrote to the outermost.
+std::string FormatFrames(const NativeStack& stack) {
+  std::vector<std::string> lines;
+  // The range of the lines that are the author's.
+  size_t first = 0;
+  size_t end = 0;
+  bool has_reached_worker = false;
+  stack.ForEachFrame([&](const NativeFrame& frame) {
+    has_reached_worker |= frame.is_in_worker && !lines.empty();
+    if (frame.is_in_worker || has_reached_worker) return;
+    frame.Print([&line = lines.emplace_back()](std::string_view text) { line += text; });
+    if (frame.IsFromHeaders()) return;
+    if (end == 0) first = lines.size() - 1;
+    end = lines.size();
+  });
+  // Without debug information, a method that was inlined has no frame of its own.
+  if (end == 0) end = lines.size();
+  return absl::StrJoin(lines.begin() + first, lines.begin() + end, "");
 }
 
 // The __cxa_throw that the code at `caller` would call if the worker did not export one.
@@ -89,7 +82,7 @@ void DescribeLastThrow(ErrorInfo& error) {
   // A destructor may have thrown and caught something else meanwhile.
   if (site.type != nullptr && (error.type.empty() || error.type == site.type->name())) {
     error.type = site.type->name();
-    error.traceback = FormatFrames(std::span(site.frames).first(site.depth));
+    error.traceback = FormatFrames(site.stack);
   }
   error.type = Demangle(error.type);
 }
@@ -101,7 +94,7 @@ extern "C" DAGLANE_EXPORT void daglane_intercept_throw(void* exception, std::typ
                                                        void (*destroy)(void*)) {
   auto& site = daglane::worker::last_throw;
   site.type = type;
-  site.depth = backtrace(site.frames.data(), static_cast<int>(site.frames.size()));
+  site.stack = daglane::worker::NativeStack::Capture();
   reinterpret_cast<decltype(&daglane_intercept_throw)>(
       daglane::worker::RuntimeThrowFor(__builtin_return_address(0)))(exception, type, destroy);
 }

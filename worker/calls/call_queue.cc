@@ -55,12 +55,16 @@ void CallQueue::Advance() {
 }
 
 void CallQueue::Start(const std::shared_ptr<Task>& task, std::vector<Call> calls) {
+  std::erase_if(calls, [&](const Call& call) {
+    call.listener->OnStart(call.ticket);
+    const Value cancelled = methods_.CheckCancelled(*task, call.ticket);
+    if (IsError(cancelled)) call.listener->OnResult(call.number, cancelled);
+    return IsError(cancelled);
+  });
+  if (calls.empty()) return;
   auto job = std::make_unique<Job>();
   job->Begin(task, /*execution=*/-1);
-  for (Call& call : calls) {
-    call.listener->OnStart(call.ticket);
-    job->Add(call.args, std::make_shared<Request>(next_request_++));
-  }
+  for (Call& call : calls) job->Add(call.args, std::make_shared<Request>(next_request_++));
   auto answer = [calls = std::move(calls)](Job& finished) {
     for (size_t i = 0; i < calls.size(); ++i)
       calls[i].listener->OnResult(calls[i].number, std::move(finished.ResultsOf(i)[0]));

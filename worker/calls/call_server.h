@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "worker/calls/caller.h"
-#include "worker/run_queue.h"
+#include "worker/program/run_queue.h"
 
 namespace daglane::worker {
 

@@ -79,8 +79,13 @@ std::optional<Value> Caller::Dispatch(uint64_t number) {
         methods_.Prepare(header, incoming_.args);
     if (!found.ok()) return ToErrorValue(found.status());
     entry = *found;
-    return entry->is_queued ? entry->task->Preempt(incoming_.args)
-                            : methods_.Call(*entry, incoming_.args);
+    if (entry->is_queued) return entry->task->Preempt(incoming_.args);
+    if (entry->task != nullptr) {
+      if (Value cancelled = methods_.CheckCancelled(*entry->task, header.ticket);
+          IsError(cancelled))
+        return cancelled;
+    }
+    return methods_.Call(*entry, incoming_.args);
   });
   if (entry == nullptr || !entry->is_queued || IsPassedOn(result)) return result;
   ++num_queued_;

@@ -36,6 +36,16 @@ class MethodTable {
   // Runs a call that is not queued, and consumes `args`.
   Value Call(const Entry& entry, std::span<Value> args);
 
+  // For a call that is about to start: the error to give in its place if it has been cancelled, and
+  // otherwise null.
+  Value CheckCancelled(const Task& task, const Ticket& ticket) const {
+    if (!context_.commands.cancelled_calls().Take(ticket.source, ticket.number)) [[likely]] {
+      return {};
+    }
+    return TaskFailure(task.site(),
+                       {ErrorCode::kCancelled, "the call was cancelled before it started."});
+  }
+
   // Calls `run`, and meanwhile has the worker's status say that it is in that method.
   template <class Run>
   void Announced(const Task& task, const Run& run) const {

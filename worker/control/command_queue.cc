@@ -7,6 +7,7 @@
 #include "core/base/limits.h"
 #include "core/base/thread.h"
 #include "core/value/error_value.h"
+#include "worker/stack/stack_reporter.h"
 
 namespace daglane::worker {
 
@@ -54,6 +55,31 @@ void CommandQueue::ExitWithCause(std::string_view cause) {
   KillProcessGroup();
 }
 
+void CommandQueue::RequestExit() {
+  internal::Notice notice;
+  notice.set_exits(true);
+  Send(notice.SerializeAsString(), {});
+  End();
+}
+
+void CommandQueue::End() {
+  {
+    const std::scoped_lock lock(mutex_);
+    ended_ = true;
+    ++pending_;
+  }
+  doorbell_->Ring();
+}
+
+void CommandQueue::RunUrgent(const internal::UrgentCommand& command) {
+  if (command.has_cancel())
+    cancelled_calls_.Add(command.cancel().source(), command.cancel().number());
+  internal::Notice notice;
+  notice.set_urgent_command(command.id());
+  Send(notice.SerializeAsString(),
+       command.report_stacks() ? Value::Bytes(ReportAllStacks()) : Value());
+}
+
 bool CommandQueue::Send(std::string_view message, const Value& value, std::span<const int> fds) {
   const std::scoped_lock lock(send_mutex_);
   return link_.Send(message, value, fds).ok();
@@ -64,17 +90,16 @@ void CommandQueue::ReadCommands(CommunicatorWatchdog& watchdog) {
     ReceivedCommand received{.value = std::move(frame->value), .fds = std::move(frame->fds)};
     if (!received.command.ParseFromString(frame->message))
       received.value = ToErrorValue(absl::InternalError("a command arrived damaged"));
+    if (received.command.has_urgent()) {
+      RunUrgent(received.command.urgent());
+      continue;
+    }
     if (received.command.has_uninstall()) watchdog.Abort(received.command.uninstall());
     const std::scoped_lock lock(mutex_);
     commands_.push_back(std::move(received));
     ++pending_;
   }
-  {
-    const std::scoped_lock lock(mutex_);
-    ended_ = true;
-    ++pending_;
-  }
-  doorbell_->Ring();
+  End();
   watchdog.Abort(std::nullopt);
   std::this_thread::sleep_for(kExitGrace);
   KillProcessGroup();

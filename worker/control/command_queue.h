@@ -1,8 +1,8 @@
 // The daemon's commands, on their way to the thread that runs the actor, and the way back.
 //
 // A second thread reads them off the socket, so that the daemon never waits for a method to return,
-// and so that the worker ends even if one never does. It also aborts the communicators of a graph
-// that is ending, since a method may be waiting for them.
+// and so that the worker ends even if one never does. That thread carries out urgent commands. It
+// also aborts the communicators of a graph that is ending, since a method may be waiting for them.
 #pragma once
 
 #include <atomic>
@@ -14,6 +14,7 @@
 #include "daglane/internal/control.pb.h"
 #include "transport/ipc/control_socket.h"
 #include "transport/ipc/doorbell.h"
+#include "worker/control/cancelled_calls.h"
 #include "worker/control/communicator_watchdog.h"
 
 namespace daglane::worker {
@@ -42,6 +43,8 @@ class CommandQueue {
 
   bool has_ended() const { return ended_; }
 
+  CancelledCalls& cancelled_calls() { return cancelled_calls_; }
+
   // Requires pending(). Nothing if the socket has ended, even if commands remain.
   std::optional<ReceivedCommand> Take();
 
@@ -53,9 +56,13 @@ class CommandQueue {
   void NotifyJoin(const internal::GroupMessage::Join& join, int socket);
   // Tells the daemon what to report as the cause of this worker's death, and ends the worker.
   [[noreturn]] void ExitWithCause(std::string_view cause);
+  // Has the daemon remove the actor, and the worker stop once the present method has returned.
+  void RequestExit();
 
  private:
   [[noreturn]] void ReadCommands(CommunicatorWatchdog& watchdog);
+  void RunUrgent(const internal::UrgentCommand& command);
+  void End();
   bool Send(std::string_view message, const Value& value, std::span<const int> fds = {});
 
   const ControlSocket& link_;
@@ -65,6 +72,7 @@ class CommandQueue {
   std::mutex mutex_;
   std::deque<ReceivedCommand> commands_;
   std::atomic<bool> ended_ = false;
+  CancelledCalls cancelled_calls_;
 };
 
 }  // namespace daglane::worker

@@ -4,6 +4,7 @@
 #include "core/base/status.h"
 #include "core/base/text.h"
 #include "core/value/error_value.h"
+#include "worker/control/this_worker.h"
 
 namespace daglane::worker {
 
@@ -14,12 +15,12 @@ ProcessGroups& ProcessGroups::OfThisProcess() {
 
 absl::StatusOr<std::shared_ptr<group::ProcessGroup>> ProcessGroups::Join(
     const internal::GroupMessage::Join& join) {
-  if (commands_ == nullptr) return BadArgument("only an actor can join a process group");
+  if (this_worker.commands == nullptr) return BadArgument("only an actor can join a process group");
   ASSIGN_OR_RETURN(auto sockets, ControlSocket::Pair());
-  auto show_wait = [status = status_](std::string_view text) { status->waiting.Set(text); };
+  auto show_wait = [](std::string_view text) { this_worker.status->waiting.Set(text); };
   ASSIGN_OR_RETURN(std::shared_ptr<group::ProcessGroup> group,
                    group::ProcessGroup::Start(std::move(sockets.first), show_wait));
-  commands_->NotifyJoin(join, sockets.second.fd());
+  this_worker.commands->NotifyJoin(join, sockets.second.fd());
   const std::scoped_lock lock(mutex_);
   std::erase_if(groups_, [](const auto& each) { return each.expired(); });
   groups_.push_back(group);

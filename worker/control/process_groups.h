@@ -7,8 +7,6 @@
 #include <vector>
 
 #include "transport/process_group/process_group.h"
-#include "worker/control/command_queue.h"
-#include "worker/control/status_page.h"
 
 namespace daglane::worker {
 
@@ -16,12 +14,6 @@ namespace daglane::worker {
 class ProcessGroups {
  public:
   static ProcessGroups& OfThisProcess();
-
-  // A worker calls it once, before it constructs its actor.
-  void Enable(CommandQueue& commands, StatusPage& status) {
-    commands_ = &commands;
-    status_ = &status;
-  }
 
   // It does not wait for the other ranks.
   absl::StatusOr<std::shared_ptr<group::ProcessGroup>> Join(
@@ -42,8 +34,6 @@ class ProcessGroups {
 
   static inline std::atomic<bool> has_joined = false;
 
-  CommandQueue* commands_ = nullptr;
-  StatusPage* status_ = nullptr;
   std::mutex mutex_;
   std::vector<std::weak_ptr<group::ProcessGroup>> groups_;
 };

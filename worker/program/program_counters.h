@@ -2,7 +2,7 @@
 #pragma once
 
 #include "transport/telemetry/trace_recorder.h"
-#include "worker/control/status_page.h"
+#include "worker/status/status_page.h"
 
 namespace daglane::worker {
 

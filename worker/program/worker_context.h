@@ -9,9 +9,9 @@
 #include "worker/control/command_queue.h"
 #include "worker/control/communicator_watchdog.h"
 #include "worker/control/gpu_monitor.h"
-#include "worker/control/status_page.h"
 #include "worker/program/execution_order.h"
 #include "worker/program/job_runner.h"
+#include "worker/status/status_page.h"
 
 namespace daglane::worker {
 

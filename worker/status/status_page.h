@@ -1,5 +1,6 @@
 // A page of shared memory in which a worker notes what it is doing. It outlasts a crash, so the
-// daemon can name the task that was running.
+// daemon can name the task that was running. In the status file, room for a report of the worker's
+// stacks follows it, which takes no memory until one is written.
 #pragma once
 
 #include <array>
@@ -44,8 +45,21 @@ struct StatusPage {
   std::atomic<int64_t> since;
   // That of the latest ordinary call.
   SharedText<128> method;
-  // What an operation of a process group is waiting for, if one has been for a while.
+  // As in ActorInfo.
   SharedText<512> waiting;
+  SharedText<64> debugger_socket;
+  // It is 0 unless the worker has crashed.
+  std::atomic<uint32_t> crash_report_bytes;
 };
+
+inline constexpr size_t kReportOffset = 4096;
+inline constexpr size_t kStatusFileBytes = 256 << 10;
+static_assert(sizeof(StatusPage) <= kReportOffset);
+
+// The start of the report, where `page` is the start of a mapping of the whole file.
+inline std::string_view ReportIn(const StatusPage& page, size_t bytes) {
+  return std::string_view(reinterpret_cast<const char*>(&page), kStatusFileBytes)
+      .substr(kReportOffset, bytes);
+}
 
 }  // namespace daglane::worker

@@ -10,7 +10,8 @@ from typing import Any
 import torch
 
 from daglane import _core, ops
-from daglane._actors import ActorHandle, remote
+from daglane._actor_class import remote
+from daglane._actors import ActorHandle
 from daglane._mesh import Mesh
 from daglane.dag import Constant, DAGNode, InputNode, MultiOutputNode
 from daglane.torch._export import Exported, sizes_of

@@ -8,6 +8,7 @@ from __future__ import annotations
 import os
 from typing import NoReturn
 
+import daglane
 from daglane import Ref as ObjectRef
 from daglane import (
     get,
@@ -23,11 +24,14 @@ from daglane import (
     wait,
 )
 from daglane._communicator import ReduceOp
-from daglane.compat.ray import dag, exceptions
+from daglane._waiting import AnyRef
+from daglane.compat.ray import actor, dag, exceptions, util
 
 __all__ = [
     "ObjectRef",
     "ReduceOp",
+    "actor",
+    "cancel",
     "cluster_resources",
     "dag",
     "exceptions",
@@ -41,18 +45,25 @@ __all__ = [
     "nodes",
     "remote",
     "shutdown",
+    "util",
     "wait",
 ]
 
 _INSTEAD = {
     "put": "There is no object store: pass the value itself, or bind it as a constant.",
-    "cancel": "Drop the ref to discard a result, or call kill() to stop the work.",
     "available_resources": "Use cluster_resources() or nodes().",
     "get_gpu_ids": "Use get_runtime_context().gpus.",
-    "util": "For placement, use options(node=..., num_gpus=...).",
+    "timeline": "Use graph.trace(path).",
     "experimental": "Use with_tensor_transport() for type hints, Ref for CompiledDAGRef, "
     "and daglane.collective for collectives.",
 }
+
+
+def cancel(ray_waitable: AnyRef, *, force: bool = False, recursive: bool = True) -> None:
+    """As daglane.cancel. Only work that has not started is skipped, so it has made no calls."""
+    if force:
+        raise ValueError("a method that is running cannot be stopped. Use kill(actor) instead.")
+    daglane.cancel(ray_waitable)
 
 
 def cluster_resources() -> dict[str, float]:

@@ -8,3 +8,5 @@ RayActorError = ActorDiedError = _ours.ActorDiedError
 GetTimeoutError = RayChannelTimeoutError = _ours.GetTimeoutError
 RayChannelError = _ours.GraphClosedError
 RayCgraphCapacityExceeded = _ours.CapacityError
+RaySystemError = _ours._SystemError
+TaskCancelledError = _ours.CancelledError

@@ -1,4 +1,4 @@
-#include "tools/cli/stats_format.h"
+#include "client/format/stats_format.h"
 
 #include <algorithm>
 #include <map>
@@ -11,7 +11,7 @@
 #include "core/base/text_table.h"
 #include "core/value/list_of.h"
 
-namespace daglane::cli {
+namespace daglane::client {
 namespace {
 
 // The upper end of the bucket that has that share of the new durations at or below it.
@@ -188,4 +188,4 @@ Value StatsToValue(const v1::GraphStats& now, const v1::GraphStats* before) {
        {"channels", ListOf(std::views::iota(0, now.channels_size()), channel)}});
 }
 
-}  // namespace daglane::cli
+}  // namespace daglane::client

@@ -7,7 +7,7 @@
 
 #include "daglane/v1/service.pb.h"
 
-namespace daglane::cli {
+namespace daglane::client {
 
 std::string_view StateName(v1::State state);
 
@@ -19,4 +19,4 @@ Value StatsToValue(const v1::GraphStats& now, const v1::GraphStats* before = nul
 // Whether `now` goes on from `before`, rather than from a new start.
 bool Continues(const v1::GraphStats& now, const v1::GraphStats& before);
 
-}  // namespace daglane::cli
+}  // namespace daglane::client
