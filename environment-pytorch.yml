@@ -16,7 +16,6 @@ dependencies:
   # For the tests of notebooks and of types.
   - ipykernel=7.4.0
   - mypy=1.20.0
-  - pyright=1.1.408
   - pip
   - pip:
       - ray==2.54.0

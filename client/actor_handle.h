@@ -29,7 +29,8 @@ class ActorHandle {
   const std::string& name() const { return target_.name; }
   uint32_t instance() const { return target_.instance; }
 
-  // As in its ActorInfo.
+  // As in its ActorInfo, from when this handle was made.
+  bool has_failed() const { return info_.state() == v1::STATE_FAILED; }
   int num_replicas() const { return std::max(info_.replicas(), 1); }
   const google::protobuf::RepeatedPtrField<v1::MethodDef>& methods() const {
     return info_.methods();

@@ -143,7 +143,8 @@ Future<absl::Status> Registry::Remove(const std::string& graph, std::vector<Acto
 void Registry::RemoveExited(const SupervisedActor& actor) {
   Log(LogLevel::kInfo, "actor exited", {{"actor", actor.name()}});
   const absl::StatusOr<ActorPtr> found = resources_.actors().Find(actor.name(), actor.instance());
-  if (found.ok()) Remove({}, {*found});
+  // The first of several replicas stays listed, since its name is how the others are found.
+  if (found.ok() && actor.placement().replicas() <= 1) Remove({}, {*found});
 }
 
 Registry::Completion Registry::Dispose(std::vector<GraphPtr> graphs, std::string_view why,

@@ -32,10 +32,10 @@ v1::ActorInfo SupervisedActor::Describe() const {
     info.set_waiting(ToUtf8(worker_->status().waiting.Get()));
     info.set_debugger_socket(ToUtf8(worker_->status().debugger_socket.Get()));
   }
-  info.set_state(IsError(worker_->death_error())  ? v1::STATE_FAILED
-                 : worker_->constructed().ready() ? v1::STATE_RUNNING
-                 : restarts_ == 0                 ? v1::STATE_STARTING
-                                                  : v1::STATE_RESTARTING);
+  info.set_state(IsError(worker_->death_error()) || worker_->is_exiting() ? v1::STATE_FAILED
+                 : worker_->constructed().ready()                         ? v1::STATE_RUNNING
+                 : restarts_ == 0                                         ? v1::STATE_STARTING
+                                                                          : v1::STATE_RESTARTING);
   return info;
 }
 
@@ -127,7 +127,8 @@ Async<bool> SupervisedActor::Restart(const Death& death) {
   const Reply& constructed = worker_->constructed();
   const bool was_constructed = constructed.ready() && !IsError(constructed.value());
   const std::optional<Clock::duration> delay =
-      stopping_ ? std::nullopt : restart_policy_.OnDeath(was_constructed, Clock::now());
+      stopping_ || worker_->is_exiting() ? std::nullopt
+                                         : restart_policy_.OnDeath(was_constructed, Clock::now());
   if (!delay) co_return false;
   const int64_t milliseconds = *delay / std::chrono::milliseconds(1);
   log_->Append(

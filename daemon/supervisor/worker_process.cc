@@ -123,6 +123,7 @@ bool WorkerProcess::HandleFrame(Frame frame) {
     if (!answered) return false;
     answered.mapped().Set(std::move(frame.value));
   } else if (notice.exits()) {
+    is_exiting_ = true;
     fatal_error_ = "it called exit_actor().";
     options_.on_exit();
   } else if (notice.fatal_error().empty()) {

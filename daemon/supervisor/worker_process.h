@@ -63,6 +63,8 @@ class WorkerProcess {
     return *reinterpret_cast<const worker::StatusPage*>(status_.data());
   }
   bool IsStopped() const { return IsProcessStopped(pid()); }
+  // Whether the actor has asked to end for good.
+  bool is_exiting() const { return is_exiting_; }
   // Its value is null if the constructor succeeded.
   const Reply& constructed() const { return constructed_; }
   // Null until FailCommands.
@@ -128,6 +130,7 @@ class WorkerProcess {
   size_t printed_ = 0;
   // Why it ended itself, if it said.
   std::string fatal_error_;
+  bool is_exiting_ = false;
   bool stopping_ = false;
   Value death_error_;
   Future<std::string> death_;

@@ -1,6 +1,7 @@
 """Fine-tunes a sentence encoder to tell praise from complaint, on two data-parallel ranks."""
 
 import argparse
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -31,11 +32,13 @@ class Trainer:
     def train(self, epochs: int) -> list[float]:
         model = DistributedDataParallel(self.model.train())
         optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4)
-        sampler = torch.utils.data.DistributedSampler(EXAMPLES)
+        # A list is a dataset, though PyTorch's annotations do not say so.
+        dataset: Any = EXAMPLES
+        sampler = torch.utils.data.DistributedSampler(dataset)
         losses = torch.zeros(epochs)
         for epoch in range(epochs):
             sampler.set_epoch(epoch)
-            loader = torch.utils.data.DataLoader(EXAMPLES, batch_size=8, sampler=sampler)
+            loader = torch.utils.data.DataLoader(dataset, batch_size=8, sampler=sampler)
             for texts, labels in loader:
                 batch = self.tokenizer(list(texts), padding=True, return_tensors="pt")
                 loss = model(**batch, labels=labels).loss

@@ -14,7 +14,7 @@ class Half:
 
     def __init__(self, model_path: str, is_first: bool) -> None:
         model = GPT2LMHeadModel.from_pretrained(model_path).eval()
-        self.body = model.transformer
+        self.body: Any = model.transformer
         middle = len(self.body.h) // 2
         self.body.h = self.body.h[:middle] if is_first else self.body.h[middle:]
         self.body.config.n_layer = len(self.body.h)

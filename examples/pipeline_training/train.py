@@ -30,12 +30,12 @@ class Stage:
         self.pending.append((x, y))
         return y.detach()
 
-    def backward(self, gradient: torch.Tensor | None = None) -> torch.Tensor:
+    def backward(self, gradient: torch.Tensor | None = None) -> torch.Tensor | None:
         x, y = self.pending.popleft()
         y.backward(gradient)
         return x.grad
 
-    def step(self, *_after: object) -> list[torch.Tensor]:
+    def step(self, *_after: object) -> list[torch.Tensor | None]:
         gradients = [parameter.grad for parameter in self.layers.parameters()]
         self.optimiser.step()
         self.optimiser.zero_grad()

@@ -3,6 +3,7 @@
 import argparse
 import json
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 from urllib.parse import urlencode
 from urllib.request import urlopen
 
@@ -32,7 +33,7 @@ def main() -> None:
         answers = list(pool.map(lambda prompt: ask(args.url, prompt), PROMPTS))
 
     tokenizer = AutoTokenizer.from_pretrained(args.model)
-    model = GPT2LMHeadModel.from_pretrained(args.model).eval()
+    model: Any = GPT2LMHeadModel.from_pretrained(args.model).eval()
     for prompt, answer in zip(PROMPTS, answers, strict=True):
         tokens = torch.tensor([tokenizer.encode(prompt)])
         whole = model.generate(

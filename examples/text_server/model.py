@@ -26,7 +26,7 @@ class Half:
     def __init__(self, model_name: str, is_first: bool) -> None:
         model = GPT2LMHeadModel.from_pretrained(model_name).eval().requires_grad_(False)
         body, middle = model.transformer, model.config.n_layer // 2
-        self.blocks = body.h[:middle] if is_first else body.h[middle:]
+        self.blocks: Any = body.h[:middle] if is_first else body.h[middle:]
         self.config, self.words, self.positions, self.norm = (
             model.config,
             body.wte,
@@ -78,7 +78,7 @@ class Half:
         is_prompt = block not in state
         cache = state[block] = parts[1:] if is_prompt else torch.cat([state[block], parts[1:]], 3)
         mixed = torch.nn.functional.scaled_dot_product_attention(
-            parts[0], *cache, is_causal=is_prompt
+            parts[0], cache[0], cache[1], is_causal=is_prompt
         )
         return mixed[0].transpose(0, 1).flatten(1)
 

@@ -26,7 +26,6 @@
 #include <daglane/request.h>
 #include <daglane/tensor.h>
 
-#include <ranges>
 #include <tuple>
 #include <type_traits>
 #include <vector>
@@ -167,7 +166,7 @@ T FromValue(Value& value) {
                                                  std::string(Name(DTypeOf<T>())));
   } else if constexpr (std::is_floating_point_v<T>) {
     return static_cast<T>(value.AsFloat());
-  } else if constexpr (PlainStruct<T> && !std::ranges::view<T>) {
+  } else if constexpr (PlainStruct<T>) {
     return value.AsStruct<T>();
   } else if constexpr (kIsVector<T>) {
     T items;
@@ -184,7 +183,7 @@ template <class T>
 Value ToValue(T result) {  // NOLINT(performance-unnecessary-value-param): a Tensor is moved from.
   if constexpr (std::is_constructible_v<Value, T>) {
     return Value(std::move(result));
-  } else if constexpr (PlainStruct<T> && !std::ranges::view<T>) {
+  } else if constexpr (PlainStruct<T>) {
     return Value::Struct(result);
   } else if constexpr (kIsVector<T>) {
     return Value::Container(Value::Kind::kList, result.size(), [&](size_t i) {

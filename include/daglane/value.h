@@ -14,6 +14,7 @@
 #include <initializer_list>
 #include <limits>
 #include <memory>
+#include <ranges>
 #include <span>
 #include <string>
 #include <string_view>
@@ -30,11 +31,15 @@ inline constexpr int kMaxDepth = 64;
 
 namespace detail {
 
-// A class that travels as its bytes. Arrays, pairs and tuples travel as lists.
+// A class that travels as its bytes. That leaves out text, and arrays, pairs and tuples, which
+// travel as lists. It also leaves out views, optionals and variants, whose bytes would mislead a
+// reader.
 template <class T>
 concept PlainStruct =
-    std::is_class_v<T> && std::is_trivially_copyable_v<T> &&
-    !std::is_convertible_v<T, std::string_view> && !requires { std::tuple_size<T>::value; };
+    std::is_class_v<T> && std::is_trivially_copyable_v<T> && !std::ranges::view<T> &&
+    !std::is_convertible_v<T, std::string_view> && !std::is_convertible_v<T, std::string> &&
+    !requires { std::tuple_size<T>::value; } && !requires(T value) { value.has_value(); } &&
+    !requires(T value) { value.valueless_by_exception(); };
 
 }  // namespace detail
 
@@ -74,7 +79,7 @@ class Value {
   Value(std::string_view text) : Value(Blob(Kind::kString, text)) {}
   Value(const std::string& text) : Value(std::string_view(text)) {}
   Value(const char* text) : Value(std::string_view(text)) {}
-  // See Struct. This takes only aggregates, so that a span or an optional is not sent by mistake.
+  // See Struct. This takes only aggregates, so that no library's class is sent by mistake.
   template <detail::PlainStruct T>
     requires(std::is_aggregate_v<T> && !std::same_as<T, daglane_value> &&
              !requires(T value) { value.operator Value(); })

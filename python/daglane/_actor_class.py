@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Generic, NoReturn, Protocol, overload
 
 from daglane import _actor_options, _core, _session
 from daglane._actor_options import ActorOptions
-from daglane._actors import ActorHandle, Replicas, fetched, get_actor
+from daglane._actors import ActorHandle, Replicas, fetched, get_actor, kill
 from daglane._definition import Recipe
 from daglane._method_traits import declared_traits
 from daglane._pickling import pickle_whole
@@ -71,6 +71,10 @@ class ActorClass(Generic[Instance, Parameters]):
         while True:
             with contextlib.suppress(InvalidArgumentError):
                 found = get_actor(name)
+                if all(client.has_failed for client in found._clients):
+                    # That frees its name.
+                    kill(found)
+                    return None
                 if isinstance(self.__wrapped__, type):
                     found._traits = declared_traits(self.__wrapped__)
                 return found
@@ -136,14 +140,12 @@ class _Decorator(Protocol):
 def remote(cls: Callable[Parameters, Instance], /) -> ActorClass[Instance, Parameters]: ...
 @overload
 def remote(**options: Unpack[ActorOptions]) -> _Decorator: ...
-def remote(
-    cls: Callable[..., Any] | None = None, /, **options: Unpack[ActorOptions]
-) -> ActorClass | _Decorator:
+def remote(cls: Callable[..., Any] | None = None, /, **options: Unpack[ActorOptions]) -> Any:
     """Decorates a class, so that `Class.remote(...)` makes an instance in a process of its own.
 
     Args:
         name: By which get_actor finds it.
-        get_if_exists: If an actor has that name already, use it and start none.
+        get_if_exists: If a living actor has that name, use it and start none.
         lifetime: "detached" to let it outlive this process.
         node: The node to run on.
         label_selector: It runs only on a node whose labels fit all of these. Each is "VALUE" or

@@ -44,7 +44,7 @@ def get_runtime_context() -> RuntimeContext:
 
 
 def exit_actor() -> NoReturn:
-    """In an actor's method: ends the actor for good, whatever its max_restarts.
+    """In an actor's method: ends the actor, or this replica, whatever its max_restarts.
 
     The method's `finally` blocks and the process's `atexit` functions run, if they take less than a
     second. This call and those that have not started raise ActorDiedError.

@@ -7,7 +7,7 @@ from typing import Any, Generic, NoReturn, TypeAlias, final, overload
 from typing_extensions import TypeVar
 
 from daglane._requests import Request
-from daglane._waiting import AnyRef
+from daglane._waiting import Part
 
 _T = TypeVar("_T", covariant=True, default=Any)
 
@@ -118,7 +118,7 @@ def get(refs: Ref[_T], timeout: float | None = None) -> _T: ...
 @overload
 def get(refs: Sequence[Ref[_T]], timeout: float | None = None) -> list[_T]: ...
 @overload
-def get(refs: AnyRef | Sequence[AnyRef], timeout: float | None = None) -> Any:
+def get(refs: Part | Sequence[Part], timeout: float | None = None) -> Any:
     """The value of a ref, or a list of the values of several. It raises at the first failure."""
 
 @final
@@ -147,6 +147,9 @@ class ReplicaChooser:
 class Actor(FeederOwner):
     """Its inputs are a method's name, a list of keywords, and the arguments, keywords' last."""
 
+    @property
+    def has_failed(self) -> bool:
+        """Whether it had ended for good when this was made."""
     @property
     def num_replicas(self) -> int: ...
     @property

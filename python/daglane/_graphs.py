@@ -35,9 +35,9 @@ class CompiledGraph(_core.Executor):
         positions: list[int] | None = None,
         num_keywords: int = 0,
         deadline: float | None = None,
-        actors: Sequence[_core.Actor] = (),
+        actors: Sequence[_core.Actor] | None = None,
     ) -> None:
-        # `actors` are those that were running before the graph, as far as this process knows them.
+        # `actors` are those whose methods were bound, if this process bound them.
         if deadline is not None and not deadline >= 0:
             raise InvalidArgumentError(f"deadline must be 0 or more, or None, not {deadline}.")
         self._deadline = deadline
@@ -143,14 +143,17 @@ class CompiledGraph(_core.Executor):
         Args:
             kill_actors: Also ends the actors that it used.
             timeout: Gives those actors up to this many seconds to finish the methods that they are
-                in, before it kills them or returns. By default it does not wait for them.
+                in, before it kills them or returns. By default it does not wait for them. Only
+                a handle from `compile` takes this.
         """
+        if timeout is not None and self._actors is None:
+            raise InvalidArgumentError("only a handle from compile() can wait for its actors.")
         timeout = teardown_defaults.get("timeout") if timeout is None else timeout
+        if timeout is not None and not timeout >= 0:
+            raise InvalidArgumentError(f"a timeout must be 0 or more, or None, not {timeout}.")
         if timeout is None or not self._actors:
             self._client.teardown(kill_actors)
             return
-        if not timeout >= 0:
-            raise InvalidArgumentError(f"a timeout must be 0 or more, or None, not {timeout}.")
         self._client.teardown(False)
         # An actor answers a call that has no method as soon as it is free.
         fences = [actor.submit((None, ()), None) for actor in self._actors]

@@ -19,7 +19,8 @@ def as_variables() -> dict[str, str]:
     levels = {
         name: logger.level
         for name, logger in list(logging.root.manager.loggerDict.items())
-        if isinstance(logger, logging.Logger) and logger.level != logging.NOTSET
+        # A library that has a class of its own for a logger must be the one to make that logger.
+        if type(logger) is logging.Logger and logger.level != logging.NOTSET
     }
     if logging.root.level != logging.WARNING:
         levels[""] = logging.root.level

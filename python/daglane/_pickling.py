@@ -1,6 +1,7 @@
 """Pickling with cloudpickle, which sends what a reader cannot import by value.
 
-Other processes find `_same`, `_code_in` and `_with_source` here by name, whichever release they are of.
+Other processes find `_same`, `_code_in` and `_with_source` here by name, whichever release they
+are of.
 """
 
 from __future__ import annotations

@@ -67,6 +67,10 @@ class _RemotePdb(pdb.Pdb):
 
     do_q = do_exit = do_EOF = do_quit
 
+    def do_interact(self, arg: str) -> None:
+        """Not available in an actor."""
+        self.error("interact needs the actor's own terminal. Put ! before a statement to run it.")
+
 
 def _user_of(connection: socket.socket) -> int:
     credentials = struct.Struct("iII")

@@ -28,7 +28,7 @@ class TypedMethod(Protocol[P, R_co]):
 
 
 @overload
-def method_of(  # type: ignore[overload-overlap]
+def method_of(
     actor: ActorHandle[A], method: Callable[Concatenate[A, P], Coroutine[Any, Any, R]], /
 ) -> TypedMethod[P, Ref[R]]: ...
 @overload

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Generator, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
-from daglane._core import Actor, FeederOwner, Ref, Watch
+from daglane._core import Actor, FeederOwner, Ref, Steps, Watch
 from daglane.exceptions import InvalidArgumentError, TaskError
 
 if TYPE_CHECKING:
@@ -125,11 +125,15 @@ def wait(
             poller.register(watch, select.POLLIN)
 
 
-def cancel(ref: AnyRef) -> None:
+def cancel(ref: AnyRef | Steps) -> None:
     """Has an ordinary call, or an execution's tasks, skipped unless they have started.
 
-    What was skipped raises CancelledError. For a call, this waits until the actor knows.
+    What was skipped raises CancelledError. For a call, this waits until the actor knows. A stream,
+    or the call of a generator, is closed.
     """
+    if isinstance(ref, Steps):
+        ref.close()
+        return
     _check([ref], None)
     if not isinstance(ref._source, Actor):
         ref.cancel()

@@ -184,6 +184,7 @@ void BindClient(nb::module_& module) {
   nb::class_<Actor, FeederOwner>(module, "Actor")
       .def_prop_ro("name", [](const Actor& self) { return self->name(); })
       .def_prop_ro("instance", [](const Actor& self) { return self->instance(); })
+      .def_prop_ro("has_failed", [](const Actor& self) { return self->has_failed(); })
       .def_prop_ro("num_replicas", [](const Actor& self) { return self->num_replicas(); })
       .def_prop_ro("generators",
                    [](const Actor& self) {

@@ -14,6 +14,15 @@ struct Pose {
 
 static_assert(!std::convertible_to<std::optional<int>, Value>);
 static_assert(!std::convertible_to<std::span<int>, Value>);
+static_assert(!detail::PlainStruct<std::optional<int>>);
+
+TEST_CASE("a struct that converts to text is still text") {
+  struct Label {
+    operator std::string() const { return std::to_string(number); }
+    int number;
+  };
+  CHECK(Value(Label{7}).AsString() == "7");
+}
 
 TEST_CASE("a struct is an input, a constant, an argument of a call and a result") {
   const ActorHandle actor = SharedClient().CreateActor("", Probe());

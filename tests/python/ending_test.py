@@ -1,6 +1,8 @@
 """Cancelling ordinary calls, an actor that ends itself, and finding an actor or making it."""
 
 import atexit
+import itertools
+import os
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -109,6 +111,40 @@ def test_get_if_exists_makes_one_actor_however_many_ask_at_once():
     assert daglane.get(shared.remote().pair.remote((1, 2))) == [1, 2]
     with pytest.raises(ValueError, match="needs a name"):
         Probe.options(get_if_exists=True).remote()
+
+
+@pytest.mark.parametrize("ending", [daglane.exit_actor, os.abort])
+def test_get_if_exists_replaces_an_actor_that_has_ended(ending):
+    shared = Probe.options(name="shared", get_if_exists=True)
+    first = shared.remote()
+    with pytest.raises(exceptions.ActorDiedError):
+        first.apply.remote(ending).get()
+    eventually(lambda: shared.remote() != first)
+    assert shared.remote().tick.remote().get() == 1
+
+
+def test_a_replica_that_exits_leaves_the_others_under_their_name():
+    actor = Probe.options(name="a", replicas=2, max_restarts=-1).remote()
+    with pytest.raises(exceptions.ActorDiedError):
+        daglane.replicas(actor)[0].apply.remote(daglane.exit_actor).get()
+    first, second = daglane.replicas(daglane.get_actor("a"))
+    assert second.tick.remote().get() == 1
+    with pytest.raises(exceptions.ActorDiedError, match="exit_actor"):
+        first.tick.remote().get()
+
+
+def test_cancelling_a_generators_call_closes_it(tmp_path):
+    class Endless:
+        def count(self):
+            try:
+                yield from itertools.count()
+            finally:
+                (tmp_path / "closed").touch()
+
+    items = daglane.remote(Endless).remote().count.remote()
+    assert next(items).get() == 0
+    daglane.cancel(items)
+    eventually((tmp_path / "closed").exists)
 
 
 @pytest.mark.parametrize("finishes", [True, False])

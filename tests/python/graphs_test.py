@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import json
+import time
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 

@@ -43,6 +43,19 @@ def test_the_clients_logging_levels_reach_its_actors(setup, in_actor, lines):
     assert done.stderr.splitlines() == [f"(a) {line}" for line in lines]
 
 
+def test_a_library_still_makes_a_logger_of_its_own_class(tmp_path):
+    (tmp_path / "library.py").write_text(
+        "import logging\n"
+        "class Special(logging.Logger): is_special = True\n"
+        "logging.setLoggerClass(Special)\n"
+        "logging.getLogger('library').setLevel('INFO')\n"
+        "assert logging.getLogger('library').is_special\n"
+        "logging.setLoggerClass(logging.Logger)\n"
+    )
+    program = LOGGING.format(setup="import library", in_actor="import library")
+    assert run(sys.executable, "-c", program, cwd=tmp_path).stderr == "(a) trouble\n"
+
+
 def write(text):
     print(text, end="", file=sys.stderr)
 

@@ -1,6 +1,7 @@
 """What mypy and pyright make of programs that use Daglane."""
 
 import json
+import os
 import re
 import sys
 
@@ -83,7 +84,8 @@ def mypy(folder, files, settings="strict = True"):
 
 
 def pyright(folder, files):
-    command = [sys.executable, "-m", "pyright", "--outputjson", "--pythonpath", sys.executable]
+    programs = f"{os.environ['DAGLANE_PYRIGHT']}/bin"
+    command = ["env", f"PATH={programs}", "pyright", "--outputjson", "--pythonpath", sys.executable]
     report = json.loads(run(*command, *files, cwd=folder, status=None, patience=600).stdout)
     assert report["summary"]["filesAnalyzed"] == len(files)
     return [
@@ -110,6 +112,7 @@ def test_the_wrong_lines_are_caught_and_no_others(tmp_path, program, check):
 
 
 def test_the_examples_pass_pyright(tmp_path):
-    """Lint has mypy check them. The gRPC client needs stubs that its user generates."""
-    files = [each for each in ROOT.glob("examples/**/*.py") if "grpc_client" not in each.parts]
-    assert pyright(tmp_path, files) == []
+    """Lint has mypy check them."""
+    # Some need packages that are not installed, or stubs that their user generates.
+    (tmp_path / "pyrightconfig.json").write_text('{"reportMissingImports": "warning"}')
+    assert pyright(tmp_path, list(ROOT.glob("examples/**/*.py"))) == []

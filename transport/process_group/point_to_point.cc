@@ -48,7 +48,7 @@ absl::StatusOr<PointToPoint::TransferPtr> PointToPoint::Start(Request request) {
   RaiseLog& raises = context_.raises();
   const Turn turn = request.is_send ? raises.BeginSend(request.execution, request.peer)
                                     : raises.Peek(request.execution);
-  const TransferPtr transfer =
+  TransferPtr transfer =
       unfinished_.emplace_back(std::make_shared<Transfer>(std::move(request), turn));
   if (transfer->request.is_send) {
     peers_[transfer->request.peer].sends.push_back(transfer);

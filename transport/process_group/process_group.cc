@@ -8,8 +8,7 @@ namespace daglane::group {
 
 absl::StatusOr<std::shared_ptr<ProcessGroup>> ProcessGroup::Start(ControlSocket daemon,
                                                                   ShowWait show_wait) {
-  const std::shared_ptr<ProcessGroup> group(
-      new ProcessGroup(std::move(daemon), std::move(show_wait)));
+  std::shared_ptr<ProcessGroup> group(new ProcessGroup(std::move(daemon), std::move(show_wait)));
   RETURN_IF_ERROR(StartDetachedThread("daglane-group",
                                       [group] { group->Fail(group->Listen()).IgnoreError(); }));
   return group;

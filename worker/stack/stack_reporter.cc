@@ -42,9 +42,9 @@ struct Reporter {
   std::atomic<pid_t> crashed_thread;
   std::atomic<int> crash_signal;
 
-  // The thread clears the first as it begins its answer, and sets the second as it finishes.
+  // The thread clears the first as it begins its answer, and the second as it finishes.
   std::atomic<pid_t> asked_thread;
-  std::atomic<bool> has_answered;
+  std::atomic<bool> is_answer_due;
   NativeStack answer;
 } reporter;
 
@@ -114,18 +114,24 @@ void OnReportSignal(int /*signal*/) {
   const int interrupted_errno = errno;
   WriteInterpretedStack();
   reporter.answer = NativeStack::Capture();
-  reporter.has_answered = true;
+  reporter.is_answer_due = false;
   errno = interrupted_errno;
 }
 
 // The thread only captures its native stack. Naming the frames takes long, so the caller does that.
 void WriteStacksOf(pid_t thread, Deadline deadline) {
-  reporter.has_answered = false;
+  constexpr std::string_view kNoAnswer = "It did not answer a signal.\n";
+  if (reporter.is_answer_due) return WriteReport(kNoAnswer);
+  reporter.is_answer_due = true;
   reporter.asked_thread = thread;
   syscall(SYS_tgkill, reporter.process, thread, ReportSignal());
-  while (!reporter.has_answered) {
-    if (Clock::now() > deadline && reporter.asked_thread.exchange(0) != 0)
-      return WriteReport("It did not answer a signal.\n");
+  while (reporter.is_answer_due) {
+    if (Clock::now() > deadline && reporter.asked_thread.exchange(0) != 0) {
+      reporter.is_answer_due = false;
+      return WriteReport(kNoAnswer);
+    }
+    // It has begun, but is stuck in the handler. No other thread can be asked until it finishes.
+    if (Clock::now() > deadline + kAllThreadsAnswerTime) return WriteReport(kNoAnswer);
     std::this_thread::sleep_for(std::chrono::microseconds(200));
   }
   WriteNativeStack(reporter.answer);

@@ -59,7 +59,9 @@ _INSTEAD = {
 }
 
 
-def cancel(ray_waitable: AnyRef, *, force: bool = False, recursive: bool = True) -> None:
+def cancel(
+    ray_waitable: AnyRef | daglane.Stream, *, force: bool = False, recursive: bool = True
+) -> None:
     """As daglane.cancel. Only work that has not started is skipped, so it has made no calls."""
     if force:
         raise ValueError("a method that is running cannot be stopped. Use kill(actor) instead.")
