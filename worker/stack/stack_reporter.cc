@@ -65,13 +65,20 @@ void WriteInterpretedStack() {
   if (const SignalHandler write = reporter.write_interpreted_stack) write(ReportSignal());
 }
 
+// It ends where the worker called the actor's code, if the thread is in that.
 void WriteNativeStack(const NativeStack& stack) {
   WriteReport("Native stack (most recent call first):\n");
-  // The headers' frames only pass a call on, unless the thread is in one of them.
-  bool has_passed_actors_code = false;
+  bool is_in_actor = false;
+  bool has_ended = false;
   stack.ForEachFrame([&](const NativeFrame& frame) {
-    if (!has_passed_actors_code || !frame.IsFromHeaders()) frame.Print(WriteReport);
-    has_passed_actors_code |= !frame.file.empty() && !frame.IsFromHeaders();
+    has_ended |= is_in_actor && frame.is_in_worker;
+    // Further out, the headers' frames only pass a call on. Without debug information, though, the
+    // actor's own code may be inlined in them.
+    if (has_ended || (is_in_actor && !frame.file.empty() && frame.IsFromHeaders())) return;
+    frame.Print(WriteReport);
+    const bool is_libc =
+        frame.object.starts_with("libc.") || frame.object.starts_with("libpthread");
+    is_in_actor |= !frame.is_in_worker && !is_libc && !frame.IsFromHeaders();
   });
 }
 
