@@ -153,13 +153,7 @@ std::string Render(const Graph& graph, std::string_view format, bool channel_det
                              : scheduler::FormatPlanText(graph->plan());
 }
 
-}  // namespace
-
-void BindClient(nb::module_& module) {
-  BindPartitioner(module);
-  module.attr("VERSION") = kVersion;
-  module.def("find_program", [](std::string_view name) { return Check(FindProgram(name)); });
-
+void BindGraph(nb::module_& module) {
   nb::class_<Graph, FeederOwner>(module, "Graph")
       .def_prop_ro("name", [](const Graph& self) { return self->name(); })
       .def_prop_ro("warnings",
@@ -180,7 +174,9 @@ void BindClient(nb::module_& module) {
       .def("teardown", [](const Graph& self, bool kill_actors) {
         Remotely([&] { return self->Teardown(kill_actors); });
       });
+}
 
+void BindActor(nb::module_& module) {
   nb::class_<Actor, FeederOwner>(module, "Actor")
       .def_prop_ro("name", [](const Actor& self) { return self->name(); })
       .def_prop_ro("instance", [](const Actor& self) { return self->instance(); })
@@ -221,6 +217,17 @@ void BindClient(nb::module_& module) {
         RefuseForkedChild();
         return self.Choose();
       });
+}
+
+}  // namespace
+
+void BindClient(nb::module_& module) {
+  BindPartitioner(module);
+  module.attr("VERSION") = kVersion;
+  module.def("find_program", [](std::string_view name) { return Check(FindProgram(name)); });
+
+  BindGraph(module);
+  BindActor(module);
 
   nb::class_<Trace>(module, "Trace")
       .def(nb::init<const Graph&, const std::string&>())
