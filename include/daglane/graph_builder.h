@@ -125,8 +125,6 @@ inline Value DescribeActor(std::string_view name, const ActorOptions& options) {
   };
   std::vector<Value::Entry> fields = {
       {"name", name},
-      {"cpp", options.cpp.empty() ? Value() : options.cpp},
-      {"python", options.python.empty() ? Value() : options.python},
       {"init_args", Value::List(options.init_args)},
       {"node", options.node},
       {"label_selector", map_of(options.label_selector)},
@@ -140,6 +138,8 @@ inline Value DescribeActor(std::string_view name, const ActorOptions& options) {
       {"runtime_env", Value::Map({{"working_dir", options.working_dir},
                                   {"py_executable", options.py_executable},
                                   {"env_vars", map_of(options.env_vars)}})}};
+  if (!options.cpp.empty()) fields.emplace_back("cpp", options.cpp);
+  if (!options.python.empty()) fields.emplace_back("python", options.python);
   if (!options.init.is_null()) fields.emplace_back("init", options.init);
   return Value::Map(fields);
 }

@@ -100,6 +100,9 @@ def test_a_call_follows_the_executions_that_are_ready(place, tmp_path, lifetime,
     steps = [tmp_path / "gate", *range(5)]
     for step in steps:
         graph.execute(step)
+    # A call may overtake a published graph's execution that is still on its way to the actor.
+    if lifetime == "detached":
+        eventually((tmp_path / "gate.waiting").exists)
     checkpoint = actor.state.remote("kept")
     # Long enough for all of them to reach the actor.
     time.sleep(0.5)

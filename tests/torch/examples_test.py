@@ -108,10 +108,12 @@ def test_fine_tuning_lowers_the_loss_and_keeps_the_ranks_alike(tmp_path, monkeyp
     model = save_small_bert(BertModel, tmp_path)
     script = ROOT / "examples/fine_tuning/train.py"
     *lines, verdict = run(
-        sys.executable, script, "--model", model, patience=240
+        sys.executable, script, "--model", model, "--epochs", 100, patience=240
     ).stdout.splitlines()
     assert verdict == "Both ranks have the same model."
-    assert float(lines[7].split()[-1]) < float(lines[0].split()[-1])
+    # A random model learns slowly, and dropout makes a single epoch's loss vary.
+    losses = [float(line.split()[-1]) for line in lines[:100]]
+    assert sum(losses[-10:]) < 0.95 * sum(losses[:10])
 
 
 def test_the_manuals_module():

@@ -37,7 +37,7 @@ Turn RaiseLog::Peek(ExecutionId execution) {
 
 void RaiseLog::CountCall(std::string_view method) {
   const std::scoped_lock lock(mutex_);
-  ++calls_[method];
+  ++calls_[std::string(method)];
 }
 
 RaiseLog::Raise RaiseLog::Announce(std::string_view reason) const {
@@ -56,7 +56,8 @@ RaiseLog::Raise RaiseLog::RecordRaise(ExecutionId execution, std::string_view me
   raise.set_execution(execution);
   if (execution == 0) {
     raise.set_ordinal(++ordinal_);
-    for (const size_t part : {std::hash<std::string_view>()(method), size_t{calls_[method]}})
+    for (const size_t part :
+         {std::hash<std::string_view>()(method), size_t{calls_[std::string(method)]}})
       digest_ = (digest_ * 1'000'003) + static_cast<uint32_t>(part);
     raise.set_digest(digest_);
   }

@@ -16,12 +16,13 @@
 
 #include <atomic>
 #include <deque>
+#include <map>
 #include <mutex>
 #include <optional>
 #include <set>
+#include <string>
 #include <vector>
 
-#include "absl/container/flat_hash_map.h"
 #include "daglane/internal/control.pb.h"
 #include "transport/collective/op_header.h"
 
@@ -114,7 +115,7 @@ class RaiseLog {
   uint64_t ordinal_ = 0;
   uint32_t digest_ = 0;
   // By method, the ordinary calls that have begun since this rank last asked for a collective.
-  absl::flat_hash_map<std::string, uint32_t> calls_;
+  std::map<std::string, uint32_t> calls_;
   // The collectives that all ranks have agreed on, and those of this rank that have yet to be.
   uint64_t agreed_ = 0;
   uint64_t pending_ = 0;
