@@ -82,7 +82,7 @@ class Collective:
                 placement decides, though for Ray's sake it may be "auto", "nccl" or "accelerator".
             attrs: Its settings. `groups` lists ranks that act apart from the others.
         """
-        if not isinstance(transport, str | None):
+        if hasattr(transport, "initialize"):
             _communicator.check(transport, "transport")
         elif transport not in (None, "auto", "nccl", "accelerator"):
             raise CompileError(
