@@ -45,7 +45,8 @@ def _compile(source: str) -> None:
 
 
 def _fuzz(target: str, sources: list[str], seconds: int) -> bool:
-    packages = ["protobuf", "yaml-0.1", "absl_check", "absl_statusor", "absl_flat_hash_set"]
+    packages = ["protobuf", "yaml-0.1", "libssl", "libcrypto"]
+    packages += ["absl_check", "absl_statusor", "absl_flat_hash_set"]
     libraries = subprocess.check_output(["pkg-config", "--libs", *packages], text=True).split()
     program, corpus = _WORK / target, _WORK / "corpus" / target
     link = [str(_CLANG / "clang++"), "-fsanitize=fuzzer", *_SANITIZERS, "-o", str(program)]
