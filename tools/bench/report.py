@@ -4,7 +4,7 @@ import statistics
 from dataclasses import dataclass
 from pathlib import Path
 
-from tools.bench.rows import RAY, Row
+from tools.bench.rows import CHART, Row
 
 # For each measurement, its figures in each round.
 Rounds = dict[str, list[dict[str, float]]]
@@ -86,27 +86,29 @@ def table(results: list[Result]) -> str:
 
 
 def chart(results: list[Result], path: Path) -> None:
-    """The rows that have Ray beside them, if there are any."""
+    """Draws the rows that CHART names, if any of them were measured."""
     import matplotlib
 
     matplotlib.use("agg")
     import matplotlib.pyplot as plt
 
-    shown = [each for each in results if each.row.peer_label == RAY and each.row.figure == "p50"]
+    by_name = {(each.row.label, each.row.peer_label): each for each in results}
+    shown = {title: by_name[name] for title, name in CHART.items() if name in by_name}
     if not shown:
         return
     figure, axes = plt.subplots(figsize=(8, 1.2 + 0.5 * len(shown)), layout="constrained")
-    for name, times, offset, colour in (
-        ("Daglane", [each.ours for each in shown], -0.2, "#0b6e99"),
-        ("Ray", [each.peer or 0 for each in shown], 0.2, "#b0b0b0"),
+    ours = [(each.ours, "") for each in shown.values()]
+    peers = [(each.peer or 0, f" ({each.row.peer_label})") for each in shown.values()]
+    for name, series, offset, colour in (
+        ("Daglane", ours, -0.2, "#0b6e99"),
+        ("The peer", peers, 0.2, "#b0b0b0"),
     ):
-        bars = axes.barh(
-            [i + offset for i in range(len(shown))], times, 0.38, label=name, color=colour
-        )
-        axes.bar_label(bars, list(map(_number, times)), padding=3, fontsize=8)
-    axes.set_yticks(range(len(shown)), [each.row.label for each in shown])
-    axes.set(xscale="log", xlabel="median µs for one execution or call (log scale)")
-    axes.margins(x=0.1)
+        places = [index + offset for index in range(len(shown))]
+        bars = axes.barh(places, [time for time, _ in series], 0.38, label=name, color=colour)
+        axes.bar_label(bars, [_number(time) + who for time, who in series], padding=3, fontsize=8)
+    axes.set_yticks(range(len(shown)), list(shown))
+    axes.set(xscale="log", xlabel="µs for one execution, call or request (log scale)")
+    axes.margins(x=0.2)
     axes.invert_yaxis()
     axes.spines[["top", "right"]].set_visible(False)
     figure.legend(loc="outside upper center", ncols=2, frameon=False)

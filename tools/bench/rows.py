@@ -28,6 +28,18 @@ BATCHED_TRITONCLIENT = "tritonclient: 32 callers, batches of 16 in 4 ms, each re
 IDLE = "a server that does nothing"
 DDP_STEP = "PyTorch: a step of DistributedDataParallel"
 
+# The chart's titles, each with the label of its row and of that row's peer.
+CHART = {
+    "Graph: C++ echo": ("C++ echo", RAY),
+    "Graph: Python echo": ("Python echo", RAY),
+    "Graph: Python chain of 4": ("Python chain of 4", RAY),
+    "Graph: Python echo of 1 MiB": ("Python echo of 1 MiB", RAY),
+    "Call: Python echo": ("Python ordinary call", RAY),
+    "Call: Python echo of 1 MiB": ("Python ordinary call that echoes 1 MiB", RAY),
+    "Serving: each item of a stream": ("serving: each item of a stream", "Ray's generators"),
+    "Serving: batched, from tritonclient": (BATCHED_TRITONCLIENT, "Triton"),
+}
+
 ROWS = [
     Row("C++ echo", "graphs echo", "ray echo", RAY, limit=1 / 100),
     Row("C++ echo", "graphs echo", "bare spin", "bare spinning loop", limit=4),
