@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Generic, NoReturn
+from typing import Any, Generic, NoReturn
 
 from daglane import _context, _core, _session
 from daglane._definition import Recipe
@@ -14,9 +14,6 @@ from daglane._type_variables import Instance
 from daglane._waiting import AnyRef, Part
 from daglane.dag import InputNode, TaskNode
 from daglane.exceptions import InvalidArgumentError
-
-if TYPE_CHECKING:
-    pass
 
 _REF_TYPES = frozenset((_core.Ref, Part))
 # How many ordinary calls of one generator method, from one handle, are under way at once.
