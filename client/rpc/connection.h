@@ -29,26 +29,41 @@ inline constexpr const char* kAnsweredKey = "daglane-answered";
 absl::StatusOr<std::chrono::milliseconds> PeerTimeout(std::string seconds = "");
 
 // How both ends of a TCP connection notice that the other has fallen silent. On the lane for pings,
-// that takes at most `timeout`. On the main lane, a ping may wait behind megabytes of a value, so
-// it takes far longer unless the link itself is cut.
+// that takes at most `timeout`. The main lane is far more patient. There, a ping may wait behind
+// megabytes of a value, and a congested link may drop one packet again and again.
 struct Keepalive {
   explicit Keepalive(std::chrono::milliseconds timeout)
       : interval_ms(static_cast<int>(timeout.count() * 3 / 10)),
         answer_ms(static_cast<int>(timeout.count() / 2)) {}
 
-  // Calls `set(name, value)` for each of gRPC's arguments.
+  // Each of these calls `set(name, value)` for each of gRPC's arguments.
   template <class Set>
-  void Apply(rpc::Lane lane, const Set& set) const {
-    set("grpc.keepalive_time_ms", interval_ms);
-    // gRPC gives this to the kernel, as the time for which sent data may go unacknowledged.
-    set("grpc.keepalive_timeout_ms", answer_ms);
-    set("grpc.http2.ping_timeout_ms", lane == rpc::Lane::kPings ? answer_ms : 24 * answer_ms);
+  void ApplyToClient(rpc::Lane lane, const Set& set) const {
+    const int limit_ms = lane == rpc::Lane::kPings ? answer_ms : main_answer_ms();
+    Apply(/*packet_ms=*/limit_ms, /*ping_ms=*/limit_ms, set);
+  }
+  // A server cannot tell a caller's lanes apart. Its limit for packets stays short, since that is
+  // how it notices a cut link to a plain gRPC client, which sends no heartbeats.
+  template <class Set>
+  void ApplyToServer(const Set& set) const {
+    Apply(/*packet_ms=*/answer_ms, /*ping_ms=*/main_answer_ms(), set);
   }
 
   int total_ms() const { return interval_ms + answer_ms; }
 
   int interval_ms;
   int answer_ms;
+
+ private:
+  int main_answer_ms() const { return 24 * answer_ms; }
+
+  template <class Set>
+  void Apply(int packet_ms, int ping_ms, const Set& set) const {
+    set("grpc.keepalive_time_ms", interval_ms);
+    // gRPC gives this to the kernel, as the time for which one packet may go unacknowledged.
+    set("grpc.keepalive_timeout_ms", packet_ms);
+    set("grpc.http2.ping_timeout_ms", ping_ms);
+  }
 };
 
 class Heartbeat;

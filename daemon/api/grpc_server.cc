@@ -89,8 +89,7 @@ class RunningServer final : public GrpcServer {
                     std::chrono::milliseconds timeout) {
     grpc::ServerBuilder builder;
     builder.AddListeningPort(address.ToString(), CredentialsOf(auth, open_to_executors_));
-    // A server cannot tell a caller's lanes apart.
-    client::Keepalive(timeout).Apply(rpc::Lane::kMain, [&](const char* name, int value) {
+    client::Keepalive(timeout).ApplyToServer([&](const char* name, int value) {
       builder.AddChannelArgument(name, value);
     });
     builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);

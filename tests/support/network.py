@@ -34,7 +34,7 @@ class Network:
         self.hosts = [f"192.0.2.{index + 1}" for index in range(size)]
         self.delay, self.loss = 0.0, 0.0
         self.lost = 0
-        # It is given each packet, and returns what to deliver.
+        # It is given each packet, and returns what to deliver, or None to lose it.
         self.tap = lambda packet: packet
         self._cuts = set()
         self._holders, self._devices = [], []
@@ -91,8 +91,8 @@ class Network:
                 if chance.random() < self.loss and now - last_loss.get(connection, 0) > 1.5:
                     last_loss[connection] = now
                     self.lost += 1
-                else:
-                    queue.append((now + self.delay, target, self.tap(packet)))
+                elif delivered := self.tap(packet):
+                    queue.append((now + self.delay, target, delivered))
             while queue and queue[0][0] <= time.monotonic():
                 _, target, packet = queue.popleft()
                 os.write(self._devices[target], packet)
