@@ -160,6 +160,7 @@ class Worker {
       RETURN_IF_ERROR(WakeOnSockets());
       return added.Invite();
     }
+    if (command.has_uninstall()) ++context_.uninstalls_done;
     const uint32_t deployment =
         command.has_introduce() ? command.introduce().deployment() : command.uninstall();
     const auto program = std::ranges::find(programs_.programs(), deployment, &Program::deployment);

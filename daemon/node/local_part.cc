@@ -108,9 +108,7 @@ void LocalPart::End() {
   connections_.reset();
   node_plan_.reset();
   feeder_ends_ = {};
-  internal::Command command;
-  command.set_uninstall(deployment_);
-  for (const WorkerPtr& worker : installed_) worker->Send(command);
+  for (const WorkerPtr& worker : installed_) worker->Uninstall(deployment_);
 }
 
 void LocalPart::Observe(const internal::Observe& order) {

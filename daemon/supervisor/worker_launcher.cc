@@ -56,7 +56,7 @@ absl::StatusOr<std::unique_ptr<LaunchedWorker>> LaunchWorker(const v1::ActorDef&
                    CreateSharedFile("daglane-status", worker::kStatusFileBytes));
   RETURN_IF_ERROR(ReserveShared(status_file.get(), 0, RoundUpToPages(1)));
   ASSIGN_OR_RETURN(worker->status, Mapping::Create(status_file.get(), 0, worker::kStatusFileBytes,
-                                                   Mapping::Access::kReadOnly));
+                                                   Mapping::Access::kReadWrite));
   ASSIGN_OR_RETURN(auto sockets, ControlSocket::Pair());
   worker->socket = std::move(sockets.first);
   std::array<int, 2> pipe_ends{};

@@ -30,8 +30,7 @@ WorkerProcess::WorkerProcess(LaunchedWorker& launched, Options options)
 void WorkerProcess::Send(OutgoingFrame command, absl::AnyInvocable<void(Value)> on_reply) {
   if (IsError(death_error_)) return on_reply(death_error_);
   unanswered_.push_back(std::move(on_reply));
-  if (stopping_) return;
-  held_ ? held_->push_back(std::move(command)) : socket_.Send(std::move(command));
+  if (!stopping_) SendOrHold(std::move(command));
 }
 
 Reply WorkerProcess::Send(OutgoingFrame command) {
@@ -49,9 +48,20 @@ Reply WorkerProcess::SendUrgent(internal::UrgentCommand urgent) {
   internal::Command command;
   urgent.set_id(++num_urgent_commands_);
   *command.mutable_urgent() = std::move(urgent);
-  OutgoingFrame frame(command.SerializeAsString());
-  held_ ? held_->push_back(std::move(frame)) : socket_.Send(std::move(frame));
+  SendOrHold(OutgoingFrame(command.SerializeAsString()));
   return urgent_replies_[num_urgent_commands_];
+}
+
+void WorkerProcess::Uninstall(uint32_t deployment) {
+  internal::Command command;
+  command.set_uninstall(deployment);
+  Send(command);
+  // Calls do not pass through the daemon, so the command alone could be overtaken.
+  ++reinterpret_cast<worker::StatusPage*>(status_.data())->uninstalls_sent;
+}
+
+void WorkerProcess::SendOrHold(OutgoingFrame command) {
+  held_ ? held_->push_back(std::move(command)) : socket_.Send(std::move(command));
 }
 
 // Nothing waits for the answer, so a caller can write while the actor is being constructed or is in

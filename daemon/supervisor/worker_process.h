@@ -77,6 +77,8 @@ class WorkerProcess {
   Reply Send(const internal::Command& command);
   // The worker carries this out ahead of the others, once it has started.
   Reply SendUrgent(internal::UrgentCommand urgent);
+  // The worker removes that graph before it starts any call that is made after this returns.
+  void Uninstall(uint32_t deployment);
 
   // Gives it its end of a connection for ordinary calls. If that fails, or once the worker has
   // died, `on_end` gets the error. It gets a death before anything else hears of that. `keeper` is
@@ -99,6 +101,7 @@ class WorkerProcess {
     std::shared_ptr<void> keeper;
   };
 
+  void SendOrHold(OutgoingFrame command);
   void EndConnection(uint64_t connection, const Value& error);
   Async<> SendHeldCommands(Clock::duration delay);
   Async<> ReadReplies();

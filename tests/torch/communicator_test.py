@@ -1,6 +1,9 @@
 """A Communicator over a real torch.distributed group."""
 
+import ctypes
 import os
+import signal
+from pathlib import Path
 
 import pytest
 import torch
@@ -132,7 +135,7 @@ def test_a_members_death_frees_the_other(group, tmp_path):
     daglane.kill(b)
     with pytest.raises(ActorDiedError):
         refs[1].get()
-    assert calls_of(a)[-1] == "destroy"
+    eventually(lambda: calls_of(a)[-1] == "destroy")
 
 
 def test_a_communicators_faults_are_named(group):
@@ -189,3 +192,22 @@ def test_it_runs_collectives_beside_its_edges(group):
     ]:
         with pytest.raises(CompileError, match=message):
             make()[0].compile()
+
+
+def delay_commands():
+    """Has the worker's thread that reads the daemon's commands sleep for a second."""
+    libc, threads = ctypes.CDLL(None), Path("/proc/self/task").iterdir()
+    (reader,) = (each for each in threads if (each / "comm").read_text() == "daglane-control\n")
+    # A handler's argument is the signal's number, and this signal's is 1.
+    libc.signal(signal.SIGHUP, libc.sleep)
+    assert libc.tgkill(os.getpid(), int(reader.name), signal.SIGHUP) == 0
+
+
+@pytest.mark.parametrize("nodes", [None, ["n1", "n0"]])
+def test_a_call_after_a_teardown_finds_the_communicator_destroyed(group, nodes, request):
+    if nodes:
+        request.getfixturevalue("cluster")
+    a, b = actors = group(2, nodes)
+    with exchange(a, b, Gloo(actors)):
+        a.apply.remote(delay_commands).get()
+    assert calls_of(a) == ["initialize", "destroy"]

@@ -34,7 +34,7 @@ bool CallServer::AdvanceDeparted() {
   bool any = false;
   for (const std::unique_ptr<Caller>& caller : callers_.programs()) {
     if (!caller->is_leaving() || !caller->Runnable()) continue;
-    caller->Advance();
+    caller->RunNext();
     any = true;
   }
   any |= queue_.Runnable() && std::ranges::any_of(callers_.programs(), &Caller::is_leaving);

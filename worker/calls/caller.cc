@@ -53,7 +53,11 @@ bool Caller::Runnable() const {
 }
 
 void Caller::Advance() {
-  if (!Runnable()) return;
+  // The call is read first, so if it was made after a teardown, that teardown has been counted.
+  if (Runnable() && !context_.AwaitsUninstall()) RunNext();
+}
+
+void Caller::RunNext() {
   if (!unsent_.empty()) {
     for (; !unsent_.empty() && outbox_->is_empty(); unsent_.pop_front())
       outbox_->Send(std::move(unsent_.front()));

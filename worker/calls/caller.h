@@ -36,6 +36,8 @@ class Caller final : private CallQueue::Listener {
   bool AwaitsGpu() const { return false; }
   // Runs the next call, if it is whole and its turn has come.
   void Advance();
+  // The same, though a graph is about to be uninstalled. Requires Runnable.
+  void RunNext();
 
  private:
   // The next call, as far as it has arrived.

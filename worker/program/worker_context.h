@@ -21,6 +21,9 @@ struct WorkerContext {
     return runner != nullptr && (is_async || runner->takes_plain_methods());
   }
 
+  // Whether the daemon has sent a command to uninstall a graph, which has not been carried out.
+  bool AwaitsUninstall() const { return status.uninstalls_sent > uninstalls_done; }
+
   std::string node;
   LazyGpuBackend gpu;
   // Null if the actor has no GPU.
@@ -31,6 +34,7 @@ struct WorkerContext {
   ExecutionOrder execution_order;
   // When to look for work though nobody has rung, because the wait for a batch is over.
   std::set<Deadline> alarms;
+  uint64_t uninstalls_done = 0;
   Waiter waiter;
   StatusPage& status;
   CommandQueue& commands;

@@ -50,6 +50,8 @@ struct StatusPage {
   SharedText<64> debugger_socket;
   // It is 0 unless the worker has crashed.
   std::atomic<uint32_t> crash_report_bytes;
+  // How many graphs the daemon has told the worker to uninstall. Only the daemon writes it.
+  std::atomic<uint64_t> uninstalls_sent;
 };
 
 inline constexpr size_t kReportOffset = 4096;
