@@ -17,6 +17,7 @@ from tests.support.programs import ROOT, run
 def test_it_needs_nothing_else(prefix):
     check_self_contained(prefix)
     assert "libgrpc 1." in (prefix / "share/daglane/licenses/THIRD_PARTY").read_text()
+    assert "Copyright" in (prefix / "share/daglane/licenses/gcc/libbacktrace.LICENSE").read_text()
 
 
 def test_it_can_be_made_after_condas_package_cache_has_been_cleaned(tmp_path):

@@ -20,6 +20,8 @@ _GCCS_TERMS = {
     "GCC-exception-3.1": "share/licenses/gcc-libs/RUNTIME.LIBRARY.EXCEPTION",
     "LGPL-2.1": "x86_64-conda-linux-gnu/sysroot/usr/share/licenses/glibc/COPYING.LIB",
 }
+# The worker links GCC's copy of libbacktrace, whose notice no package of the toolchain holds.
+_LIBBACKTRACE_NOTICE = Path(__file__).parent / "files/libbacktrace.LICENSE"
 
 
 def _packages() -> list[dict[str, Any]]:
@@ -42,9 +44,11 @@ def copy(libraries: Iterable[Path], folder: Path) -> None:
             if "GCC-exception" not in package["license"]:
                 shutil.copytree(_SAVED / package["name"], folder / package["name"])
     lines.append("libquadmath, in libgcc: LGPL-2.1-or-later\n")
+    lines.append("libbacktrace, in libstdc++exp.a: BSD-3-Clause\n")
     (folder / "gcc").mkdir()
     for name, text in _GCCS_TERMS.items():
         shutil.copy(_TOOLCHAIN / text, folder / "gcc" / name)
+    shutil.copy(_LIBBACKTRACE_NOTICE, folder / "gcc")
     (folder / "THIRD_PARTY").write_text("".join(lines))
 
 
