@@ -48,10 +48,10 @@ void AddLabelFlag(CLI::App& app, Flags& flags) {
       if (equals == std::string_view::npos)
         throw CLI::ValidationError("--label", "expected KEY=VALUE, not " + Quote(label) + ".");
       const std::string_view key = label.substr(0, equals);
-      absl::Status status = CheckLabelText(key);
-      status.Update(CheckLabelText(label.substr(equals + 1)));
-      if (!status.ok()) throw CLI::ValidationError("--label", std::string(status.message()));
-      if (!flags.labels.emplace(key, label.substr(equals + 1)).second)
+      const std::string_view value = label.substr(equals + 1);
+      if (const absl::Status status = CheckLabel(key, value); !status.ok())
+        throw CLI::ValidationError("--label", std::string(status.message()));
+      if (!flags.labels.emplace(key, value).second)
         throw CLI::ValidationError("--label", "the key " + Quote(key) + " is given twice.");
     }
   };

@@ -62,14 +62,17 @@ std::optional<Address> ParseHostAndPort(std::string_view text) {
 
 }  // namespace
 
-absl::Status MakeOwnFolder(const std::string& folder) {
+bool IsOwnFolder(const std::string& folder) {
   struct stat facts{};
-  if ((mkdir(folder.c_str(), 0700) != 0 && errno != EEXIST) || lstat(folder.c_str(), &facts) != 0) {
+  return lstat(folder.c_str(), &facts) == 0 && S_ISDIR(facts.st_mode) &&
+         facts.st_uid == geteuid() && (facts.st_mode & 077) == 0;
+}
+
+absl::Status MakeOwnFolder(const std::string& folder) {
+  if (mkdir(folder.c_str(), 0700) != 0 && errno != EEXIST)
     return SystemError("cannot make " + folder);
-  }
-  if (!S_ISDIR(facts.st_mode) || facts.st_uid != geteuid() || (facts.st_mode & 077) != 0) {
+  if (!IsOwnFolder(folder))
     return absl::PermissionDeniedError(folder + " must be a folder that only you can use");
-  }
   return absl::OkStatus();
 }
 

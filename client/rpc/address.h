@@ -12,7 +12,9 @@ namespace daglane::client {
 // The address of the socket on which `daglaned` listens unless it is told otherwise.
 inline constexpr std::string_view kDefaultAddress = "default";
 
-// Makes the folder if need be, and checks that nobody else can have put anything there.
+// Whether it is a folder in which nobody else can have put anything.
+bool IsOwnFolder(const std::string& folder);
+// Makes the folder if need be, and checks that.
 absl::Status MakeOwnFolder(const std::string& folder);
 
 struct Address {

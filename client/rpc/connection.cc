@@ -34,7 +34,8 @@ std::shared_ptr<grpc::Channel> MakeChannel(const Address& address,
   std::shared_ptr<grpc::ChannelCredentials> security = grpc::InsecureChannelCredentials();
   if (address.is_tcp()) {
     const Keepalive keepalive(options.timeout);
-    keepalive.ApplyToClient(lane, [&](const char* name, int value) { arguments.SetInt(name, value); });
+    keepalive.ApplyToClient(lane,
+                            [&](const char* name, int value) { arguments.SetInt(name, value); });
     // Despite its name, this is how long one try to connect may take.
     arguments.SetInt(GRPC_ARG_MIN_RECONNECT_BACKOFF_MS, keepalive.total_ms());
     arguments.SetInt(GRPC_ARG_SERVICE_CONFIG_DISABLE_RESOLUTION, 1);

@@ -44,11 +44,8 @@ std::vector<std::string> ListPrivateAddresses() {
   std::error_code ignored;
   for (const auto& entry : std::filesystem::directory_iterator(ParentOfFolders(), ignored)) {
     const std::string name = entry.path().filename();
-    struct stat facts{};
     if (name.starts_with(kFolderPrefix) &&
-        name.size() == kFolderPrefix.size() + kRandomPart.size() &&
-        lstat(entry.path().c_str(), &facts) == 0 && S_ISDIR(facts.st_mode) &&
-        facts.st_uid == geteuid() && (facts.st_mode & 077) == 0)
+        name.size() == kFolderPrefix.size() + kRandomPart.size() && IsOwnFolder(entry.path()))
       addresses.push_back(PrivateAddress(entry.path()));
   }
   std::ranges::sort(addresses);

@@ -21,6 +21,11 @@ absl::Status CheckLabelText(std::string_view text) {
                      kMaxNameBytes, " letters, digits and characters of '-_./'.");
 }
 
+absl::Status CheckLabel(std::string_view key, std::string_view value) {
+  RETURN_IF_ERROR(CheckLabelText(key));
+  return CheckLabelText(value);
+}
+
 absl::StatusOr<LabelCondition> LabelCondition::Parse(std::string_view text) {
   LabelCondition condition;
   condition.is_negated_ = absl::ConsumePrefix(&text, "!");

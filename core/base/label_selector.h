@@ -10,6 +10,7 @@ namespace daglane {
 
 // Refuses a label's key or value unless it is made of letters, digits and "-_./".
 absl::Status CheckLabelText(std::string_view text);
+absl::Status CheckLabel(std::string_view key, std::string_view value);
 
 // What a selector asks of one label: "VALUE" or "in(A,B)", or either after "!" for the opposite.
 class LabelCondition {

@@ -89,9 +89,8 @@ class RunningServer final : public GrpcServer {
                     std::chrono::milliseconds timeout) {
     grpc::ServerBuilder builder;
     builder.AddListeningPort(address.ToString(), CredentialsOf(auth, open_to_executors_));
-    client::Keepalive(timeout).ApplyToServer([&](const char* name, int value) {
-      builder.AddChannelArgument(name, value);
-    });
+    client::Keepalive(timeout).ApplyToServer(
+        [&](const char* name, int value) { builder.AddChannelArgument(name, value); });
     builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
     return Build(builder);
   }

@@ -360,9 +360,8 @@ absl::Status CheckCluster(const v1::Cluster& cluster) {
       return BadField(path, "name", "there is already a node called ", Quote(node.name()), ".");
     }
     for (const auto& [key, value] : node.labels()) {
-      absl::Status status = CheckLabelText(key);
-      status.Update(CheckLabelText(value));
-      if (!status.ok()) return BadField(path, "labels", status.message());
+      if (const absl::Status status = CheckLabel(key, value); !status.ok())
+        return BadField(path, "labels", status.message());
     }
     absl::flat_hash_set<std::string_view> gpus;
     for (int j = 0; j < node.gpus_size(); ++j) {

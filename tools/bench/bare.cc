@@ -19,21 +19,21 @@ namespace {
 
 enum class Wait { kSpin, kYield, kSleep };
 
-struct alignas(128) CommandQueue {
+struct alignas(128) Slot {
   std::atomic<uint64_t> number;
   int event;
 };
 
 template <Wait kWait>
-void Put(CommandQueue& box, uint64_t number) {
-  box.number.store(number, std::memory_order_release);
-  if (kWait == Wait::kSleep) eventfd_write(box.event, 1);
+void Put(Slot& slot, uint64_t number) {
+  slot.number.store(number, std::memory_order_release);
+  if (kWait == Wait::kSleep) eventfd_write(slot.event, 1);
 }
 
 template <Wait kWait>
-void Await(const CommandQueue& box, uint64_t number) {
-  if (eventfd_t count = 0; kWait == Wait::kSleep) eventfd_read(box.event, &count);
-  while (box.number.load(std::memory_order_acquire) != number) {
+void Await(const Slot& slot, uint64_t number) {
+  if (eventfd_t count = 0; kWait == Wait::kSleep) eventfd_read(slot.event, &count);
+  while (slot.number.load(std::memory_order_acquire) != number) {
     if (kWait == Wait::kYield) sched_yield();
   }
 }
@@ -41,23 +41,23 @@ void Await(const CommandQueue& box, uint64_t number) {
 // Passes a number from this process through `stages` others and back.
 template <Wait kWait>
 Figures Ring(size_t stages, Clock::duration silence = {}) {
-  void* memory = mmap(nullptr, (stages + 1) * sizeof(CommandQueue), PROT_READ | PROT_WRITE,
+  void* memory = mmap(nullptr, (stages + 1) * sizeof(Slot), PROT_READ | PROT_WRITE,
                       MAP_SHARED | MAP_ANONYMOUS, -1, 0);
   Check(memory != MAP_FAILED);
-  const std::span boxes(static_cast<CommandQueue*>(memory), stages + 1);
-  for (CommandQueue& box : boxes) box.event = eventfd(0, 0);
+  const std::span slots(static_cast<Slot*>(memory), stages + 1);
+  for (Slot& slot : slots) slot.event = eventfd(0, 0);
   for (size_t stage = 0; stage < stages; ++stage) {
     if (fork() != 0) continue;
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     for (uint64_t number = 1;; ++number) {
-      Await<kWait>(boxes[stage], number);
-      Put<kWait>(boxes[stage + 1], number);
+      Await<kWait>(slots[stage], number);
+      Put<kWait>(slots[stage + 1], number);
     }
   }
   return Time(
       [&](uint64_t number) {
-        Put<kWait>(boxes.front(), number);
-        Await<kWait>(boxes.back(), number);
+        Put<kWait>(slots.front(), number);
+        Await<kWait>(slots.back(), number);
       },
       silence);
 }

@@ -9,6 +9,7 @@
 #include <charconv>
 #include <span>
 
+#include "absl/strings/match.h"
 #include "worker/stack/libbacktrace.h"
 
 namespace daglane::worker {
@@ -121,10 +122,6 @@ class AddressVisit {
   bool has_visited_ = false;
 };
 
-bool Contains(std::string_view text, std::string_view part) {
-  return text.find(part) != std::string_view::npos;
-}
-
 }  // namespace
 
 void NativeFrame::Print(absl::FunctionRef<void(std::string_view)> write) const {
@@ -143,7 +140,7 @@ void NativeFrame::Print(absl::FunctionRef<void(std::string_view)> write) const {
 bool NativeFrame::IsFromHeaders() const {
   if (object.starts_with("libstdc++.so")) return true;
   if (!file.empty())
-    return Contains(file, "/c++/") ||
+    return absl::StrContains(file, "/c++/") ||
            (file.ends_with(".h") && file.substr(0, file.rfind('/')).ends_with("/daglane"));
   return std::ranges::any_of(
       std::array{"std::", "daglane::detail::", "daglane::Value::", "daglane::Tensor::"},
