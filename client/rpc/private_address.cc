@@ -1,6 +1,5 @@
 #include "client/rpc/private_address.h"
 
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
